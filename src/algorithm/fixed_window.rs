@@ -1,0 +1,34 @@
+//! Fixed window: a count that starts afresh when its window ends.
+
+use super::Limit;
+use crate::clock::Micros;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) struct FixedWindow {
+    pub count: u64,
+    pub ends: Micros,
+}
+
+impl FixedWindow {
+    pub fn advanced(self, limit: &Limit, now: Micros) -> Self {
+        if now < self.ends {
+            return self;
+        }
+        let ends = match &limit.calendar {
+            Some(calendar) => calendar.boundary(now, 1),
+            None => now - now % limit.period.micros() + limit.period.micros(),
+        };
+        Self { count: 0, ends }
+    }
+
+    pub fn give_back(&mut self, units: u64, charged: Self) {
+        if charged.ends == self.ends {
+            self.count = self.count.saturating_sub(units);
+        }
+    }
+
+    /// When usage, now above some level, is down to it.
+    pub fn falls_at(&self) -> Micros {
+        self.ends
+    }
+}

@@ -1,0 +1,27 @@
+//! Descriptors on the command line.
+
+use crate::limiter::{Descriptor, Override};
+use crate::policy::Entry;
+
+#[derive(clap::Args)]
+pub(super) struct DescriptorArgs {
+    /// The domain of Envoy's rate-limit filter
+    pub domain: String,
+    /// The descriptor's entries, in order
+    #[arg(required = true, value_name = "KEY=VALUE", value_parser = entry)]
+    pub entries: Vec<(String, String)>,
+    /// A limit override, as a request may carry, such as 100/minute
+    #[arg(long, value_name = "COUNT/PERIOD")]
+    pub limit: Option<Override>,
+}
+
+pub(super) fn entry(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned())).ok_or("write an entry as KEY=VALUE")
+}
+
+impl DescriptorArgs {
+    pub fn descriptor(&self) -> Descriptor {
+        let entries = self.entries.iter().map(|(key, value)| Entry::new(key, value)).collect();
+        Descriptor { entries, limit: self.limit, ..Descriptor::default() }
+    }
+}

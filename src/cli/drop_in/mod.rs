@@ -1,0 +1,296 @@
+//! Turns the environment of envoyproxy/ratelimit into ordinary settings. Nothing else knows of a drop-in mode.
+
+mod variables;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use self::variables::Variables;
+use super::serve::Launch;
+use super::settings::{Settings, environment};
+use crate::algorithm::Algorithm;
+use crate::policy::spec::{ChargeMode, FailureMode};
+use crate::server::telemetry::{LogFormat, OtlpProtocol};
+use crate::server::{Address, ClientTls, HeaderStyle, ServerTls};
+use crate::store::redis::{Login, RedisSettings, RedisTls, Secret};
+
+pub(super) fn run() -> Result<ExitCode> {
+    let environment = environment();
+    let (settings, unread) = translate(environment.clone())?;
+    // Our own variables come last, so that a deployment can take up what is new one setting at a time.
+    let (settings, mut notes) = settings.load(environment.get("PENSTOCK_CONFIG").map(AsRef::as_ref), &environment)?;
+    if !unread.is_empty() {
+        notes.push(format!("these variables are set but have no effect: {}", unread.join(", ")));
+    }
+    Launch { settings, notes, demo: false }.run()
+}
+
+/// Also returns the names of upstream's variables that had no effect.
+fn translate(environment: BTreeMap<String, String>) -> Result<(Settings, Vec<String>)> {
+    let mut variables = Variables::new(environment);
+    let mut settings = Settings::default();
+    for group in [decisions, listeners, logs, policy, storage, metrics, tracing] {
+        group(&mut variables, &mut settings)?;
+    }
+    Ok((settings, variables.unread()))
+}
+
+fn decisions(variables: &mut Variables, settings: &mut Settings) -> Result<()> {
+    settings.algorithm = Some(Algorithm::FixedWindow);
+    settings.calendar = false;
+    settings.on_store_failure = FailureMode::Error;
+    settings.charge = if variables.flag("STOP_CACHE_KEY_INCREMENT_WHEN_OVERLIMIT")? {
+        ChargeMode::Allowed
+    } else {
+        ChargeMode::Always
+    };
+    settings.shadow_mode = variables.flag("SHADOW_MODE")?;
+    settings.quota_mode = variables.flag("QUOTA_MODE")?;
+    let response = &mut settings.response;
+    response.echo_request = variables.flag("RESPONSE_DYNAMIC_METADATA")?;
+    (response.headers, response.retry_after) = (HeaderStyle::None, false);
+    if variables.flag("LIMIT_RESPONSE_HEADERS_ENABLED")? {
+        response.headers = HeaderStyle::Separate;
+        response.limit_header = variables.text_or("LIMIT_LIMIT_HEADER", &response.limit_header);
+        response.remaining_header = variables.text_or("LIMIT_REMAINING_HEADER", &response.remaining_header);
+        response.reset_header = variables.text_or("LIMIT_RESET_HEADER", &response.reset_header);
+    }
+    Ok(())
+}
+
+/// To Go, 0.0.0.0 means every interface of both families.
+fn every_interface(host: String, port: u16) -> Address {
+    Address::Tcp {
+        host: if host == "0.0.0.0" { String::new() } else { host.trim_matches(['[', ']']).to_owned() },
+        port,
+    }
+}
+
+fn address(variables: &mut Variables, prefix: &str, port: u16) -> Result<Address> {
+    Ok(every_interface(
+        variables.text_or(&format!("{prefix}HOST"), ""),
+        variables.number(&format!("{prefix}PORT"), port)?,
+    ))
+}
+
+fn listeners(variables: &mut Variables, settings: &mut Settings) -> Result<()> {
+    settings.admin.address = Address::Off;
+    settings.http.address = address(variables, "", 8080)?;
+    settings.http.debug_address = address(variables, "DEBUG_", 6070)?;
+    settings.grpc.address = match variables.path("GRPC_UDS") {
+        Some(path) => Address::Unix(path),
+        None => address(variables, "GRPC_", 8081)?,
+    };
+    // To gRPC in Go, 0 means no limit.
+    let mut age = |name, hours| -> Result<Duration> {
+        let age = variables.duration(name)?.unwrap_or(Duration::from_hours(hours));
+        Ok(if age.is_zero() { Duration::from_hours(24 * 365) } else { age })
+    };
+    settings.connections.max_age = age("GRPC_MAX_CONNECTION_AGE", 24)?;
+    settings.connections.grace = age("GRPC_MAX_CONNECTION_AGE_GRACE", 1)?;
+    settings.connections.idle_timeout = settings.connections.max_age.max(settings.connections.idle_timeout);
+    if variables.flag("GRPC_SERVER_USE_TLS")? {
+        let missing = "GRPC_SERVER_USE_TLS needs GRPC_SERVER_TLS_CERT and GRPC_SERVER_TLS_KEY";
+        settings.grpc.tls = ServerTls {
+            cert_file: Some(variables.path("GRPC_SERVER_TLS_CERT").context(missing)?),
+            key_file: Some(variables.path("GRPC_SERVER_TLS_KEY").context(missing)?),
+            client_ca_file: variables.path("GRPC_CLIENT_TLS_CACERT"),
+            client_name: variables.text("GRPC_CLIENT_TLS_SAN"),
+        };
+    }
+    settings.health.fails_when_stopping = true;
+    settings.health.needs_domain = variables.flag("HEALTHY_WITH_AT_LEAST_ONE_CONFIG_LOADED")?;
+    settings.health.needs_redis = variables.flag("REDIS_HEALTH_CHECK_ACTIVE_CONNECTION")?;
+    Ok(())
+}
+
+fn logs(variables: &mut Variables, settings: &mut Settings) -> Result<()> {
+    let log = &mut settings.log;
+    log.level = match variables
+        .choice("LOG_LEVEL", &["warn", "warning", "trace", "debug", "info", "error", "fatal", "panic"])?
+    {
+        "warning" => "warn",
+        "fatal" | "panic" => "error",
+        level => level,
+    }
+    .to_owned();
+    log.format = if variables.text_or("LOG_FORMAT", "").eq_ignore_ascii_case("json") {
+        LogFormat::Json
+    } else {
+        LogFormat::Text
+    };
+    (log.time_field, log.message_field) = ("@timestamp".to_owned(), "@message".to_owned());
+    Ok(())
+}
+
+fn policy(variables: &mut Variables, settings: &mut Settings) -> Result<()> {
+    if variables.choice("CONFIG_TYPE", &["FILE", "GRPC_XDS_SOTW"])? == "FILE" {
+        let parts = [
+            ("RUNTIME_ROOT", "/srv/runtime_data/current"),
+            ("RUNTIME_SUBDIRECTORY", ""),
+            ("RUNTIME_APPDIRECTORY", "config"),
+        ];
+        let [root, subdirectory, folder] = parts.map(|(name, default)| variables.text_or(name, default));
+        settings.policy.path =
+            Some([&root, subdirectory.trim_matches('/'), folder.trim_matches('/')].iter().collect::<PathBuf>());
+        settings.policy.every_file = true;
+        // Every kind of change is watched for, so either value gets what it asks.
+        variables.flag("RUNTIME_WATCH_ROOT")?;
+        variables.flag("RUNTIME_IGNOREDOTFILES")?;
+        variables.flag("MERGE_DOMAIN_CONFIG")?;
+        return Ok(());
+    }
+    settings.health.needs_policy = !variables.flag("FORCE_START_WITHOUT_INITIAL_CONFIG")?;
+    let xds = &mut settings.policy.xds;
+    let server = variables.text_or("CONFIG_GRPC_XDS_SERVER_URL", "localhost:18000");
+    xds.server = Some(server.trim_start_matches("dns:///").to_owned());
+    xds.node_id = variables.text_or("CONFIG_GRPC_XDS_NODE_ID", "default");
+    xds.node_metadata = variables.pairs("CONFIG_GRPC_XDS_NODE_METADATA", '=')?;
+    let headers = variables.pairs("CONFIG_GRPC_XDS_CLIENT_ADDITIONAL_HEADERS", ':')?;
+    xds.headers = headers.into_iter().map(|(name, value)| (name, Secret(value))).collect();
+    xds.backoff = variables.duration("XDS_CLIENT_BACKOFF_INITIAL_INTERVAL")?.unwrap_or(xds.backoff);
+    xds.max_backoff =
+        variables.duration("XDS_CLIENT_BACKOFF_MAX_INTERVAL")?.unwrap_or(xds.max_backoff.max(xds.backoff));
+    if let size @ 1.. = variables.number("XDS_CLIENT_MAX_MSG_SIZE_IN_BYTES", 0)? {
+        xds.max_message_bytes = size;
+    }
+    if variables.flag("CONFIG_GRPC_XDS_SERVER_USE_TLS")? {
+        xds.tls = ClientTls {
+            enabled: true,
+            ca_file: variables.path("CONFIG_GRPC_XDS_SERVER_TLS_CACERT"),
+            cert_file: variables.path("CONFIG_GRPC_XDS_CLIENT_TLS_CERT"),
+            key_file: variables.path("CONFIG_GRPC_XDS_CLIENT_TLS_KEY"),
+            server_name: variables.text("CONFIG_GRPC_XDS_SERVER_TLS_SAN"),
+        };
+    }
+    Ok(())
+}
+
+fn storage(variables: &mut Variables, settings: &mut Settings) -> Result<()> {
+    if variables.choice("BACKEND_TYPE", &["redis", "memcache"])? == "memcache" {
+        bail!("BACKEND_TYPE=memcache is not supported, since memcached cannot decide atomically; use Redis");
+    }
+    let key_prefix = format!("{}{}", variables.text_or("CACHE_KEY_PREFIX", ""), settings.redis.key_prefix);
+    // Braces would be taken for the hash tag.
+    let key_prefix = key_prefix.replace('{', "(").replace('}', ")");
+    let shared = RedisSettings { key_prefix, ..RedisSettings::default() };
+    let mut tls = None;
+    settings.redis = redis(variables, "REDIS_", "ratelimit", &shared, &mut tls)?;
+    if variables.flag("REDIS_PERSECOND")? {
+        settings.per_second_redis = redis(variables, "REDIS_PERSECOND_", "ratelimitpersecond", &shared, &mut tls)?;
+    }
+    Ok(())
+}
+
+/// Both deployments use the same TLS files, so `tls` keeps them once they are read.
+fn redis(
+    variables: &mut Variables,
+    prefix: &str,
+    socket_name: &str,
+    shared: &RedisSettings,
+    tls: &mut Option<RedisTls>,
+) -> Result<RedisSettings> {
+    let name = |name| format!("{prefix}{name}");
+    let mut settings = RedisSettings { login: login(variables.text(&name("AUTH"))), ..shared.clone() };
+    let uses_tls = variables.flag(&name("TLS"))?;
+    if uses_tls {
+        settings.tls = match tls.take() {
+            Some(files) => files,
+            None => RedisTls {
+                ca_file: variables.path("REDIS_TLS_CACERT"),
+                cert_file: variables.path("REDIS_TLS_CLIENT_CERT"),
+                key_file: variables.path("REDIS_TLS_CLIENT_KEY"),
+                skip_hostname_check: variables.flag("REDIS_TLS_SKIP_HOSTNAME_VERIFICATION")?,
+            },
+        };
+        *tls = Some(settings.tls.clone());
+    }
+    let scheme = if uses_tls { "rediss" } else { "redis" };
+    let given = variables.text_or(&name("URL"), &format!("/var/run/nutcracker/{socket_name}.sock"));
+    let place = given.replace("rediss://", "").replace("redis://", "");
+    let over_tcp = variables.choice(&name("SOCKET_TYPE"), &["unix", "tcp", "tcp4", "tcp6"])? != "unix";
+    let url = match variables.choice(&name("TYPE"), &["single", "sentinel", "cluster"])? {
+        "cluster" => format!("{scheme}+cluster://{place}"),
+        "sentinel" => {
+            let parts = place.split_once(',');
+            let (primary, sentinels) =
+                parts.with_context(|| format!("{prefix}URL must be like mymaster,host:26379,host:26379"))?;
+            settings.sentinel_login = login(variables.text(&name("SENTINEL_AUTH")));
+            format!("{scheme}+sentinel://{sentinels}/{primary}")
+        }
+        _ if given.starts_with("rediss://") => given,
+        _ if over_tcp || place != given => format!("{scheme}://{place}"),
+        _ => {
+            ensure!(!uses_tls, "{prefix}TLS needs {prefix}SOCKET_TYPE=tcp");
+            ensure!(
+                place.contains('/') || !place.contains(':'),
+                "{prefix}URL is HOST:PORT, which needs {prefix}SOCKET_TYPE=tcp"
+            );
+            format!("redis+unix://{place}")
+        }
+    };
+    Ok(RedisSettings { url: Some(Secret(url)), ..settings })
+}
+
+/// `password`, or `user:password`.
+fn login(auth: Option<String>) -> Login {
+    let Some(auth) = auth else { return Login::default() };
+    let (username, password) = auth.split_once(':').map_or((None, &*auth), |(user, password)| (Some(user), password));
+    let username = username.filter(|name| !name.is_empty()).map(str::to_owned);
+    Login { username, password: Some(Secret(password.to_owned())), password_file: None }
+}
+
+fn metrics(variables: &mut Variables, settings: &mut Settings) -> Result<()> {
+    let metrics = &mut settings.metrics;
+    metrics.upstream_names = true;
+    metrics.near_limit_ratio = variables.number("NEAR_LIMIT_RATIO", metrics.near_limit_ratio)?;
+    if variables.flag("DISABLE_STATS")? {
+        return Ok(());
+    }
+    let (dogstatsd, prometheus) = (variables.flag("USE_DOG_STATSD")?, variables.flag("USE_PROMETHEUS")?);
+    if variables.flag_or("USE_STATSD", true)? || dogstatsd {
+        if dogstatsd && variables.text("USE_DOG_STATSD_MOGRIFIERS").is_some() {
+            bail!(
+                "USE_DOG_STATSD_MOGRIFIERS is not supported, and without it metrics would change their names; remove it"
+            );
+        }
+        let statsd = &mut metrics.statsd;
+        let (host, port) = (variables.text_or("STATSD_HOST", "localhost"), variables.number("STATSD_PORT", 8125)?);
+        statsd.address = Some(if host.contains("://") { host } else { Address::Tcp { host, port }.to_string() });
+        (statsd.dogstatsd, statsd.tags) = (dogstatsd, variables.pairs("EXTRA_TAGS", ':')?);
+        statsd.interval = variables.duration("STATS_FLUSH_INTERVAL")?.unwrap_or(statsd.interval);
+    }
+    if prometheus {
+        settings.http.metrics_address =
+            match variables.text_or("PROMETHEUS_ADDR", ":9090").parse().context("PROMETHEUS_ADDR")? {
+                Address::Tcp { host, port } => every_interface(host, port),
+                other => other,
+            };
+        settings.http.metrics_path = variables.text_or("PROMETHEUS_PATH", "/metrics");
+        metrics.upstream_milliseconds =
+            match variables.peek("PROMETHEUS_MAPPER_YAML").and_then(|file| std::fs::read_to_string(file).ok()) {
+                // Its mappings are not applied. But Envoy Gateway's has upstream's own names, and differs only in this.
+                Some(mapper) => !mapper.contains("scale:"),
+                None => variables.flag("PROMETHEUS_RESPONSE_TIME_AS_MILLISECONDS")?,
+            };
+    }
+    Ok(())
+}
+
+fn tracing(variables: &mut Variables, settings: &mut Settings) -> Result<()> {
+    let tracing = &mut settings.tracing;
+    tracing.enabled = variables.flag("TRACING_ENABLED")?;
+    if tracing.enabled {
+        let grpc = variables.choice("TRACING_EXPORTER_PROTOCOL", &["http", "grpc"])? == "grpc";
+        tracing.protocol = if grpc { OtlpProtocol::Grpc } else { OtlpProtocol::Http };
+        tracing.sample_ratio = variables.number("TRACING_SAMPLING_RATE", 1.0f64)?.clamp(0.0, 1.0);
+        tracing.service_name = variables.text_or("TRACING_SERVICE_NAME", "RateLimit");
+        tracing.service_namespace = variables.text("TRACING_SERVICE_NAMESPACE");
+        tracing.service_instance_id = variables.text("TRACING_SERVICE_INSTANCE_ID");
+    }
+    Ok(())
+}

@@ -1,0 +1,124 @@
+//! Reads variables as envoyproxy/ratelimit does, and remembers which were read.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+
+use crate::text::quoted;
+
+/// How the names of upstream's variables start, and of those that its deployments set beside them.
+const FAMILIES: [&str; 22] = [
+    "BACKEND_TYPE",
+    "CONFIG_GRPC_XDS_",
+    "DISABLE_STATS",
+    "EXPIRATION_JITTER_MAX_SECONDS",
+    "EXTRA_TAGS",
+    "FORCE_START_WITHOUT_INITIAL_CONFIG",
+    "GRPC_CLIENT_TLS_",
+    "GRPC_HOST",
+    "GRPC_PORT",
+    "GRPC_SERVER_",
+    "LIMIT_",
+    "LOCAL_CACHE_SIZE_IN_BYTES",
+    "MEMCACHE_",
+    "MERGE_DOMAIN_CONFIG",
+    "PROMETHEUS_",
+    "REDIS_",
+    "RUNTIME_",
+    "STATSD_",
+    "STATS_FLUSH_INTERVAL",
+    "TRACING_",
+    "USE_DOG_STATSD",
+    "XDS_CLIENT_",
+];
+
+/// Reading a variable takes it, so those that are left had no effect.
+pub(super) struct Variables(BTreeMap<String, String>);
+
+impl Variables {
+    pub fn new(mut environment: BTreeMap<String, String>) -> Self {
+        environment.retain(|_, value| !value.is_empty());
+        Self(environment)
+    }
+
+    pub fn text(&mut self, name: &str) -> Option<String> {
+        self.0.remove(name)
+    }
+
+    /// Leaves it among those that had no effect.
+    pub fn peek(&self, name: &str) -> Option<&String> {
+        self.0.get(name)
+    }
+
+    pub fn text_or(&mut self, name: &str, default: &str) -> String {
+        self.text(name).unwrap_or_else(|| default.to_owned())
+    }
+
+    pub fn path(&mut self, name: &str) -> Option<PathBuf> {
+        self.text(name).map(PathBuf::from)
+    }
+
+    fn parse<T>(&mut self, name: &str, expected: &str, parse: impl FnOnce(&str) -> Option<T>) -> Result<Option<T>> {
+        let parse = |text: String| {
+            parse(text.trim()).with_context(|| format!("{name} must be {expected}, not {}", quoted(&text)))
+        };
+        self.text(name).map(parse).transpose()
+    }
+
+    pub fn flag_or(&mut self, name: &str, default: bool) -> Result<bool> {
+        let flag = self.parse(name, "true or false", |text| match text.to_ascii_lowercase().as_str() {
+            "1" | "t" | "true" => Some(true),
+            "0" | "f" | "false" => Some(false),
+            _ => None,
+        });
+        Ok(flag?.unwrap_or(default))
+    }
+
+    pub fn flag(&mut self, name: &str) -> Result<bool> {
+        self.flag_or(name, false)
+    }
+
+    pub fn number<T: FromStr>(&mut self, name: &str, default: T) -> Result<T> {
+        Ok(self.parse(name, "a number in range", |text| text.parse().ok())?.unwrap_or(default))
+    }
+
+    pub fn duration(&mut self, name: &str) -> Result<Option<Duration>> {
+        self.parse(name, "a duration such as 150ms or 1h30m", |text| match text {
+            "0" => Some(Duration::ZERO),
+            _ => text.parse::<jiff::SignedDuration>().ok()?.try_into().ok(),
+        })
+    }
+
+    /// One of `choices` in any letter case; the first if it is not set.
+    pub fn choice(&mut self, name: &str, choices: &[&'static str]) -> Result<&'static str> {
+        let find = |text: &str| choices.iter().copied().find(|choice| choice.eq_ignore_ascii_case(text));
+        Ok(self.parse(name, &format!("one of {}", choices.join(", ")), find)?.unwrap_or(choices[0]))
+    }
+
+    /// `key<separator>value`, with commas between. The error shows no value, since headers hold tokens.
+    pub fn pairs(&mut self, name: &str, separator: char) -> Result<BTreeMap<String, String>> {
+        let text = self.text_or(name, "");
+        let pair = |pair: &str| match pair.split_once(separator) {
+            Some((key, value)) => Ok((key.trim().to_owned(), value.trim().to_owned())),
+            None => bail!("{name} must be like key{separator}value,key{separator}value"),
+        };
+        text.split(',').filter(|pair| !pair.trim().is_empty()).map(pair).collect()
+    }
+
+    pub fn unread(self) -> Vec<String> {
+        // Kubernetes sets such variables for a Service that happens to be called redis.
+        let from_kubernetes = |name: &str, value: &str| {
+            value.starts_with("tcp://")
+                || ["_SERVICE_HOST", "_SERVICE_PORT", "_TCP_", "_UDP"].iter().any(|part| name.contains(part))
+        };
+        let upstreams = |name: &str| FAMILIES.iter().any(|family| name.starts_with(family));
+        self.0
+            .into_iter()
+            .filter(|(name, value)| upstreams(name) && !from_kubernetes(name, value))
+            .map(|(name, _)| name)
+            .collect()
+    }
+}

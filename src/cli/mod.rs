@@ -1,0 +1,108 @@
+//! The commands, and where settings come from.
+
+mod admin;
+mod ask;
+mod check;
+mod descriptor;
+mod drop_in;
+mod output;
+mod serve;
+pub mod settings;
+mod simulation;
+mod top;
+
+use std::io::ErrorKind;
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+
+use self::output::say;
+use crate::policy::Diagnostics;
+
+/// An exact, fast rate-limit decision service for Envoy.
+#[derive(Parser)]
+#[command(name = "penstock", version, max_term_width = 110, after_help = "Start with `penstock demo`.")]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Demo(serve::Demo),
+    Serve(serve::Serve),
+    Check(check::Check),
+    Explain(check::Explain),
+    Ask(ask::Ask),
+    Inspect(admin::Inspect),
+    Reset(admin::Reset),
+    Top(top::Top),
+    #[command(flatten)]
+    Simulation(simulation::Command),
+    /// Serve with the environment variables of envoyproxy/ratelimit
+    ///
+    /// Starting the binary under the name `ratelimit` does the same.
+    #[command(
+        after_help = "Example:\n  REDIS_SOCKET_TYPE=tcp REDIS_URL=redis:6379 RUNTIME_ROOT=/data RUNTIME_SUBDIRECTORY=ratelimit penstock drop-in"
+    )]
+    DropIn,
+    /// Print the JSON Schema of policy files, for editors
+    #[command(after_help = "Example:\n  penstock schema > policy.schema.json")]
+    Schema,
+    /// Print a completion script for a shell
+    #[command(after_help = "Example:\n  source <(penstock completions bash)")]
+    Completions {
+        shell: clap_complete::Shell,
+    },
+}
+
+/// The answer was "no": a refusal, a blocked caller, or a descriptor without a rule. An error is 1, bad usage 2.
+const NEGATIVE: u8 = 3;
+
+fn answer(positive: bool) -> ExitCode {
+    if positive { ExitCode::SUCCESS } else { NEGATIVE.into() }
+}
+
+pub fn main() -> ExitCode {
+    crate::server::install_crypto_provider();
+    let program = std::env::args_os().next().unwrap_or_default();
+    // Upstream ignores its arguments, and some manifests pass a stray one.
+    let command = if Path::new(&program).ends_with("ratelimit") { Command::DropIn } else { Cli::parse().command };
+    run(command).unwrap_or_else(|error| {
+        if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
+            return ExitCode::SUCCESS;
+        }
+        match error.downcast_ref::<Diagnostics>() {
+            Some(diagnostics) => eprintln!("{diagnostics}"),
+            None => eprintln!("error: {error:#}"),
+        }
+        ExitCode::FAILURE
+    })
+}
+
+fn run(command: Command) -> Result<ExitCode> {
+    match command {
+        Command::Demo(demo) => demo.run(),
+        Command::Serve(serve) => serve.run(),
+        Command::Check(check) => check.run(),
+        Command::Explain(explain) => explain.run(),
+        Command::Ask(ask) => ask.run(),
+        Command::Inspect(inspect) => inspect.run(),
+        Command::Reset(reset) => reset.run(),
+        Command::Top(top) => top.run(),
+        Command::Simulation(command) => command.run(),
+        Command::DropIn => drop_in::run(),
+        Command::Schema => output::json(&crate::policy::spec::schema()).map(|()| ExitCode::SUCCESS),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "penstock", &mut script);
+            say(String::from_utf8(script)?).map(|()| ExitCode::SUCCESS)
+        }
+    }
+}
+
+fn runtime() -> Result<tokio::runtime::Runtime> {
+    Ok(tokio::runtime::Builder::new_current_thread().enable_all().build()?)
+}

@@ -1,0 +1,222 @@
+//! Settings: the defaults, then a file, then `PENSTOCK_*` variables. Flags come last, in `serve`.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use config::{Config, File, FileFormat};
+use jiff::fmt::serde::unsigned_duration::friendly::compact::required as duration;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::algorithm::Algorithm;
+use crate::limiter::EngineSettings;
+use crate::policy::Defaults;
+use crate::policy::spec::{ChargeMode, FailureMode};
+use crate::server::telemetry::{LogSettings, MetricsSettings, TraceSettings};
+use crate::server::{
+    AdminSettings, ConnectionSettings, GrpcSettings, HealthSettings, HttpSettings, PolicySettings, ResponseSettings,
+    ServerSettings, ShutdownSettings,
+};
+use crate::store::MemorySettings;
+use crate::store::redis::RedisSettings;
+use crate::text::{nearest, printable, quoted};
+
+/// A group may be given as its main setting alone, as the flag of the same name gives it.
+const SHORTHANDS: [(&str, &str); 5] = [
+    ("policy", "policy.path"),
+    ("redis", "redis.url"),
+    ("grpc", "grpc.address"),
+    ("http", "http.address"),
+    ("admin", "admin.address"),
+];
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Settings {
+    pub algorithm: Option<Algorithm>,
+    pub charge: ChargeMode,
+    pub calendar: bool,
+    pub on_store_failure: FailureMode,
+    #[serde(with = "duration")]
+    pub store_timeout: Duration,
+    pub shadow_mode: bool,
+    pub quota_mode: bool,
+    pub max_held: usize,
+    pub threads: usize,
+    pub policy: PolicySettings,
+    pub redis: RedisSettings,
+    pub per_second_redis: RedisSettings,
+    pub memory: MemorySettings,
+    pub grpc: GrpcSettings,
+    pub http: HttpSettings,
+    pub admin: AdminSettings,
+    pub connections: ConnectionSettings,
+    pub health: HealthSettings,
+    pub response: ResponseSettings,
+    pub shutdown: ShutdownSettings,
+    pub log: LogSettings,
+    pub metrics: MetricsSettings,
+    pub tracing: TraceSettings,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let Defaults { algorithm, charge, calendar, on_store_failure } = Defaults::default();
+        let EngineSettings {
+            shadow_mode, quota_mode, store_timeout, max_held, memory, redis, per_second_redis, ..
+        } = EngineSettings::default();
+        let ServerSettings { threads, grpc, http, admin, connections, health, response, shutdown } =
+            ServerSettings::default();
+        Self {
+            algorithm,
+            charge,
+            calendar,
+            on_store_failure,
+            store_timeout,
+            shadow_mode,
+            quota_mode,
+            max_held,
+            threads,
+            policy: PolicySettings::default(),
+            redis,
+            per_second_redis,
+            memory,
+            grpc,
+            http,
+            admin,
+            connections,
+            health,
+            response,
+            shutdown,
+            log: LogSettings::default(),
+            metrics: MetricsSettings::default(),
+            tracing: TraceSettings::default(),
+        }
+    }
+}
+
+impl Settings {
+    /// Every setting by its dotted name, with its default.
+    pub fn keys() -> BTreeMap<String, Value> {
+        fn gather(name: &str, value: Value, keys: &mut BTreeMap<String, Value>) {
+            match value {
+                Value::Object(group) if !group.is_empty() => {
+                    group.into_iter().for_each(|(key, value)| gather(&join(name, &key), value, keys));
+                }
+                value => drop(keys.insert(name.to_owned(), value)),
+            }
+        }
+        let mut keys = BTreeMap::new();
+        gather("", serde_json::to_value(Self::default()).unwrap_or_default(), &mut keys);
+        keys
+    }
+
+    /// Lays a file and then the variables over these settings.
+    ///
+    /// Also returns a note for each variable that looks like a misspelt setting. Those are no error, because
+    /// Kubernetes sets variables such as `PENSTOCK_PORT` for a Service of this name.
+    pub fn load(self, file: Option<&Path>, environment: &BTreeMap<String, String>) -> Result<(Self, Vec<String>)> {
+        let keys = Self::keys();
+        let mut given = Vec::new();
+        if let Some(file) = file {
+            let read = Config::builder().add_source(File::from(file).format(FileFormat::Yaml)).build();
+            let values = read.and_then(Config::try_deserialize).map_err(anyhow::Error::from);
+            values
+                .and_then(|values| flatten("", values, &keys, &mut given))
+                .with_context(|| file.display().to_string())?;
+        }
+        let names = SHORTHANDS.into_iter().chain(keys.keys().map(|key| (&**key, &**key)));
+        let variables: Vec<_> = names.map(|(name, key)| (name.replace('.', "_"), key)).collect();
+        let mut notes = Vec::new();
+        for (variable, value) in environment.iter().filter(|(_, value)| !value.is_empty()) {
+            let Some(name) = variable.strip_prefix("PENSTOCK_").map(|name| name.replace("__", "_").to_lowercase())
+            else {
+                continue;
+            };
+            if let Some((_, key)) = variables.iter().find(|(known, _)| *known == name) {
+                let value = if keys[*key].is_object() {
+                    pairs(value).with_context(|| variable.clone())?
+                } else {
+                    value.as_str().into()
+                };
+                given.push(((*key).to_owned(), value));
+            } else if !["config", "port", "service_host"].iter().any(|other| name.contains(other)) {
+                let meant = nearest(&name, variables.iter().map(|(known, _)| &**known));
+                let hint = meant.map(|meant| format!("; did you mean PENSTOCK_{}?", meant.to_uppercase()));
+                notes.push(format!("{} is not a setting{}", printable(variable, 80), hint.unwrap_or_default()));
+            }
+        }
+        Ok((self.with(given)?, notes))
+    }
+
+    fn with(self, given: Vec<(String, Value)>) -> Result<Self> {
+        let mut builder = Config::builder().add_source(Config::try_from(&self)?);
+        for (key, value) in given {
+            builder = builder.set_override(key, config::Value::deserialize(value)?)?;
+        }
+        builder.build()?.try_deserialize().map_err(|error| anyhow!("a setting is not valid: {error}"))
+    }
+
+    pub fn policy_defaults(&self) -> Defaults {
+        let Self { algorithm, charge, calendar, on_store_failure, .. } = *self;
+        Defaults { algorithm, charge, calendar, on_store_failure }
+    }
+
+    pub fn engine(&self) -> EngineSettings {
+        let Self { shadow_mode, quota_mode, store_timeout, max_held, memory, redis, per_second_redis, metrics, .. } =
+            self.clone();
+        EngineSettings {
+            shadow_mode,
+            quota_mode,
+            store_timeout,
+            max_held,
+            memory,
+            redis,
+            per_second_redis,
+            meters: metrics.meters(),
+        }
+    }
+
+    pub fn server(&self) -> ServerSettings {
+        let Self { threads, grpc, http, admin, connections, health, response, shutdown, .. } = self.clone();
+        ServerSettings { threads, grpc, http, admin, connections, health, response, shutdown }
+    }
+}
+
+/// The process's variables, less those that are not text.
+pub(super) fn environment() -> BTreeMap<String, String> {
+    std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok())).collect()
+}
+
+fn join(group: &str, key: &str) -> String {
+    if group.is_empty() { key.to_owned() } else { format!("{group}.{key}") }
+}
+
+/// Lists a file's values by their dotted names.
+fn flatten(name: &str, value: Value, keys: &BTreeMap<String, Value>, given: &mut Vec<(String, Value)>) -> Result<()> {
+    let is_group = |name: &str| name.is_empty() || keys.keys().any(|key| key.starts_with(&format!("{name}.")));
+    let shorthand = SHORTHANDS.iter().find(|(short, _)| *short == name);
+    match (value, shorthand) {
+        (Value::Null, _) if keys.contains_key(name) || is_group(name) => {}
+        (value, _) if keys.contains_key(name) => given.push((name.to_owned(), value)),
+        (Value::Object(group), _) if is_group(name) => {
+            group.into_iter().try_for_each(|(key, value)| flatten(&join(name, &key), value, keys, given))?;
+        }
+        (value, Some((_, key))) => given.push(((*key).to_owned(), value)),
+        _ if is_group(name) => bail!("{} is a group of settings, and takes no value of its own", quoted(name)),
+        _ if ["domain", "descriptors"].contains(&name) => {
+            bail!("this is a policy, not a settings file; pass it with --policy")
+        }
+        _ => match nearest(name, keys.keys().map(String::as_str)) {
+            Some(meant) => bail!("unknown setting {}; did you mean `{meant}`?", quoted(name)),
+            None => bail!("unknown setting {}", quoted(name)),
+        },
+    }
+    Ok(())
+}
+
+fn pairs(text: &str) -> Result<Value> {
+    let pairs = text.split(',').map(|pair| pair.split_once('=').map(|(key, value)| (key.trim(), value.trim())));
+    pairs.collect::<Option<Value>>().context("write it as key=value,key=value")
+}

@@ -1,0 +1,92 @@
+//! Finds and reads a policy's files.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use walkdir::{DirEntry, WalkDir};
+
+use super::{Diagnostics, Position};
+
+/// For all files together.
+const MAX_BYTES: u64 = 64 << 20;
+
+/// A file, or a folder read with its subfolders in order of name.
+///
+/// Names that start with a dot are passed over, which also skips the inner folders of a mounted ConfigMap.
+#[derive(Clone, Debug)]
+pub struct Source {
+    pub path: PathBuf,
+    /// Read files of any extension, and accept a folder that has none.
+    pub every_file: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct SourceFile {
+    pub name: Arc<str>,
+    pub bytes: Vec<u8>,
+}
+
+/// Changes whenever the contents do, and is the same on every replica.
+pub(super) fn version(files: &[SourceFile]) -> String {
+    let mut hasher = blake3::Hasher::new();
+    for file in files {
+        hasher.update(&(file.bytes.len() as u64).to_le_bytes()).update(&file.bytes);
+    }
+    hasher.finalize().to_hex()[..12].to_owned()
+}
+
+impl Source {
+    pub fn new(path: impl Into<PathBuf>) -> Self {
+        Self { path: path.into(), every_file: false }
+    }
+
+    /// Links to files are followed, and so is a link that stands for a folder, as a ConfigMap's do.
+    pub(super) fn list(&self) -> impl Iterator<Item = Result<DirEntry, walkdir::Error>> {
+        let visible = |entry: &DirEntry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".");
+        let walk = WalkDir::new(&self.path).follow_links(true).sort_by_file_name().into_iter().filter_entry(visible);
+        walk.filter(|entry| !entry.as_ref().is_ok_and(|entry| entry.file_type().is_dir()))
+    }
+
+    pub(super) fn read(&self, diagnostics: &mut Diagnostics) -> Vec<SourceFile> {
+        let (mut files, mut room, whole_file) = (Vec::new(), MAX_BYTES, Position::default());
+        let unreadable = "check the path, and that this user may read it";
+        for entry in self.list() {
+            let path = entry.as_ref().map_or_else(|error| error.path().unwrap_or(&self.path), DirEntry::path);
+            let name: Arc<str> = path.display().to_string().into();
+            diagnostics.enter(&name);
+            if path != self.path && !self.every_file && !has_policy_extension(path) {
+                diagnostics.warn(whole_file, "this file is not read", "if it is a policy, end its name with .yaml");
+                continue;
+            }
+            match read_at_most(path, room) {
+                Ok(Some(bytes)) => {
+                    room -= bytes.len() as u64;
+                    files.push(SourceFile { name, bytes });
+                }
+                Ok(None) => {
+                    let message = format!("the policy is larger than {} MiB", MAX_BYTES >> 20);
+                    diagnostics.error(whole_file, message, "check the path, or cover many values with one wildcard");
+                    return Vec::new();
+                }
+                Err(error) => diagnostics.error(whole_file, format!("cannot read it: {error}"), unreadable),
+            }
+        }
+        if files.is_empty() && !self.every_file && !diagnostics.has_errors() {
+            diagnostics.enter(&self.path.display().to_string().into());
+            diagnostics.error(whole_file, "the folder has no .yaml, .yml or .json file", "add one, or check the path");
+        }
+        files
+    }
+}
+
+fn has_policy_extension(path: &Path) -> bool {
+    path.extension().is_some_and(|found| ["yaml", "yml", "json"].iter().any(|known| found.eq_ignore_ascii_case(known)))
+}
+
+/// `None` if there is more.
+fn read_at_most(path: &Path, most: u64) -> std::io::Result<Option<Vec<u8>>> {
+    let mut bytes = Vec::new();
+    let length = std::fs::File::open(path)?.take(most + 1).read_to_end(&mut bytes)?;
+    Ok((length as u64 <= most).then_some(bytes))
+}

@@ -1,0 +1,160 @@
+//! Reads the keys of one mapping, and explains those that do not belong.
+
+use std::sync::LazyLock;
+
+use super::values::{self, Read};
+use crate::policy::spec::{FileSpec, LimitSpec, NodeSpec, Places, ReplacesSpec};
+use crate::policy::yaml::{Pair, Value, Yaml};
+use crate::policy::{Diagnostics, Position};
+use crate::text::{nearest, quoted};
+
+/// envoyproxy/ratelimit accepts these at any level, and ignores them where they mean nothing.
+const UPSTREAM_KEYS: [&str; 16] = [
+    "domain",
+    "descriptors",
+    "key",
+    "value",
+    "rate_limit",
+    "shadow_mode",
+    "quota_mode",
+    "detailed_metric",
+    "value_to_metric",
+    "share_threshold",
+    "metadata",
+    "unit",
+    "requests_per_unit",
+    "unlimited",
+    "name",
+    "replaces",
+];
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Section {
+    Limit,
+    Descriptor,
+    File,
+    Replaced,
+}
+
+impl Section {
+    const ALL: [Self; 4] = [Self::Limit, Self::Descriptor, Self::File, Self::Replaced];
+
+    fn keys(self) -> impl Iterator<Item = &'static str> {
+        fn keys_of<T: schemars::JsonSchema>() -> Vec<String> {
+            let schema = schemars::schema_for!(T);
+            schema
+                .get("properties")
+                .and_then(|keys| keys.as_object())
+                .into_iter()
+                .flat_map(|keys| keys.keys().cloned())
+                .collect()
+        }
+        static KEYS: LazyLock<[Vec<String>; 4]> = LazyLock::new(|| {
+            [keys_of::<LimitSpec>(), keys_of::<NodeSpec>(), keys_of::<FileSpec>(), keys_of::<ReplacesSpec>()]
+        });
+        KEYS[self as usize].iter().map(String::as_str)
+    }
+
+    fn place(self) -> &'static str {
+        ["inside `rate_limit`", "beside `key`", "at the top of the file", "inside `replaces`"][self as usize]
+    }
+
+    fn example(self) -> &'static str {
+        ["{unit: minute, requests_per_unit: 60}", "- key: NAME", "domain: NAME", "- name: NAME"][self as usize]
+    }
+}
+
+pub(super) struct Fields<'y, 'a> {
+    unread: Vec<&'y Pair<'a>>,
+    section: Section,
+    places: Places,
+    diagnostics: &'y mut Diagnostics,
+}
+
+impl<'y, 'a> Fields<'y, 'a> {
+    pub fn new(yaml: &'y Yaml<'a>, section: Section, diagnostics: &'y mut Diagnostics) -> Option<Self> {
+        let Value::Map(pairs) = &yaml.value else {
+            let list = section == Section::Limit && matches!(yaml.value, Value::List(_));
+            let fix = format!("write it like `{}`", section.example());
+            let fix = if list { "several limits go under `rate_limits`" } else { &fix };
+            diagnostics.error(yaml.at, format!("expected a mapping, but found {}", values::describe(yaml)), fix);
+            return None;
+        };
+        let places = Places { start: yaml.at, keys: Vec::with_capacity(pairs.len()) };
+        Some(Self { unread: pairs.iter().collect(), section, places, diagnostics })
+    }
+
+    /// A null value counts as an absent key.
+    fn take(&mut self, key: &'static str) -> Option<&'y Yaml<'a>> {
+        let index = self.unread.iter().position(|(written, _)| written.text() == Some(key))?;
+        let (written, value) = self.unread.swap_remove(index);
+        if matches!(value.value, Value::Null) {
+            return None;
+        }
+        self.places.keys.push((key, written.at));
+        Some(value)
+    }
+
+    pub fn value<T>(&mut self, key: &'static str, read: impl FnOnce(&Yaml) -> Read<T>) -> Option<T> {
+        let yaml = self.take(key)?;
+        let report =
+            |fix| self.diagnostics.error(yaml.at, format!("`{key}` cannot be {}", values::describe(yaml)), fix);
+        read(yaml).map_err(report).ok()
+    }
+
+    pub fn count(&mut self, key: &'static str) -> Option<u64> {
+        let (count, octal) =
+            self.value(key, |yaml| Ok((values::count(yaml)?, yaml.text().is_some_and(values::is_octal))))?;
+        if octal && count > 7 {
+            let message = format!("`{key}` has a leading zero, which makes it octal: it means {count}");
+            self.diagnostics.warn(self.places.of(key), message, "remove the zero");
+        }
+        Some(count)
+    }
+
+    pub fn section<T>(&mut self, key: &'static str, read: fn(&Yaml, &mut Diagnostics) -> Option<T>) -> Option<T> {
+        read(self.take(key)?, self.diagnostics)
+    }
+
+    pub fn list<T>(&mut self, key: &'static str, read: fn(&Yaml, &mut Diagnostics) -> Option<T>) -> Option<Vec<T>> {
+        let yaml = self.take(key)?;
+        let Value::List(items) = &yaml.value else {
+            let message = format!("`{key}` must be a list, but is {}", values::describe(yaml));
+            self.diagnostics.error(yaml.at, message, "start each item with `- `");
+            return None;
+        };
+        Some(items.iter().filter_map(|item| read(item, self.diagnostics)).collect())
+    }
+
+    /// Reports the keys that nothing has read.
+    pub fn finish(mut self) -> Places {
+        for (key, _) in std::mem::take(&mut self.unread) {
+            self.report_stray(key.text().unwrap_or_default(), key.at);
+        }
+        self.places
+    }
+
+    fn report_stray(&mut self, written: &str, at: Position) {
+        let sections = || std::iter::once(self.section).chain(Section::ALL);
+        let meant = nearest(written, sections().flat_map(Section::keys));
+        let home = sections().find(|section| section.keys().any(|key| Some(key) == meant));
+        let unknown = || format!("unknown key {}", quoted(written));
+        let Some((meant, home)) = meant.zip(home) else {
+            let keys = self.section.keys().collect::<Vec<_>>().join(", ");
+            return self.diagnostics.error(at, unknown(), format!("remove it; the keys here are {keys}"));
+        };
+        if home == self.section {
+            // Its absence needs no second report.
+            self.places.keys.push((meant, at));
+            return self.diagnostics.error(at, unknown(), format!("did you mean `{meant}`?"));
+        }
+        let place = home.place();
+        if meant != written {
+            self.diagnostics.error(at, unknown(), format!("did you mean `{meant}`, {place}?"));
+        } else if UPSTREAM_KEYS.contains(&meant) {
+            self.diagnostics.warn(at, format!("`{meant}` has no effect here"), format!("move it {place}"));
+        } else {
+            self.diagnostics.error(at, format!("`{meant}` does not belong here"), format!("move it {place}"));
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! A file's YAML to its [`spec`](super::spec), carrying on after a fault so that all are reported at once.
+
+mod fields;
+mod values;
+
+use self::fields::{Fields, Section};
+use super::spec::{ChargeMode, FailureMode, FileSpec, LimitSpec, NodeSpec, ReplacesSpec};
+use super::yaml::{self, Value, Yaml};
+use super::{Diagnostics, Position, SourceFile};
+use crate::algorithm::{Algorithm, Unit};
+
+pub(super) fn file(source: &SourceFile, diagnostics: &mut Diagnostics) -> Option<FileSpec> {
+    diagnostics.enter(&source.name);
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(&source.bytes);
+    if malformed {
+        let line = text.lines().position(|line| line.contains(char::REPLACEMENT_CHARACTER)).unwrap_or_default();
+        let at = Position { line: u32::try_from(line + 1).unwrap_or_default(), column: 1 };
+        diagnostics.error(at, "this line is not UTF-8 text", "save the file as UTF-8");
+        return None;
+    }
+    let root = yaml::parse(&text, diagnostics)?;
+    if matches!(root.value, Value::Null) {
+        diagnostics.error(root.at, "the file is empty", "start it with `domain: NAME`");
+        return None;
+    }
+    let mut fields = Fields::new(&root, Section::File, diagnostics)?;
+    Some(FileSpec {
+        name: source.name.clone(),
+        domain: fields.value("domain", values::text).unwrap_or_default(),
+        algorithm: fields.value("algorithm", algorithm),
+        descriptors: fields.list("descriptors", node),
+        places: fields.finish(),
+    })
+}
+
+fn node(yaml: &Yaml, diagnostics: &mut Diagnostics) -> Option<NodeSpec> {
+    let mut fields = Fields::new(yaml, Section::Descriptor, diagnostics)?;
+    Some(NodeSpec {
+        key: fields.value("key", values::text).unwrap_or_default(),
+        value: fields.value("value", values::text),
+        cidr: fields.value("cidr", values::texts),
+        ipv6_prefix: fields.count("ipv6_prefix"),
+        regex: fields.value("regex", values::text),
+        rate_limit: fields.section("rate_limit", limit),
+        rate_limits: fields.list("rate_limits", limit),
+        descriptors: fields.list("descriptors", node),
+        exempt: fields.value("exempt", values::flag),
+        shadow_mode: fields.value("shadow_mode", values::flag),
+        quota_mode: fields.value("quota_mode", values::flag),
+        share_threshold: fields.value("share_threshold", values::flag),
+        detailed_metric: fields.value("detailed_metric", values::flag),
+        value_to_metric: fields.value("value_to_metric", values::flag),
+        metadata: fields.value("metadata", values::metadata),
+        places: fields.finish(),
+    })
+}
+
+fn limit(yaml: &Yaml, diagnostics: &mut Diagnostics) -> Option<LimitSpec> {
+    let mut fields = Fields::new(yaml, Section::Limit, diagnostics)?;
+    let unlimited = fields.value("unlimited", values::flag);
+    let unit = |yaml: &Yaml| match values::choice(yaml, &Unit::ALL, Unit::name) {
+        // envoyproxy/ratelimit loads an unlimited rule with any unit that is not a real one.
+        Err(_) if unlimited == Some(true) => Ok(None),
+        unit => unit.map(Some),
+    };
+    let charge_name = |mode| if mode == ChargeMode::Always { "always" } else { "allowed" };
+    Some(LimitSpec {
+        name: fields.value("name", values::text),
+        requests_per_unit: fields.count("requests_per_unit"),
+        unit: fields.value("unit", unit).flatten(),
+        unit_multiplier: fields.count("unit_multiplier"),
+        period: fields.value("period", values::period),
+        burst: fields.count("burst"),
+        algorithm: fields.value("algorithm", algorithm),
+        calendar: fields.value("calendar", values::flag),
+        time_zone: fields.value("time_zone", values::text),
+        charge: fields
+            .value("charge", |yaml| values::choice(yaml, &[ChargeMode::Allowed, ChargeMode::Always], charge_name)),
+        on_store_failure: fields
+            .value("on_store_failure", |yaml| values::choice(yaml, &FailureMode::ALL, FailureMode::name)),
+        unlimited,
+        replaces: fields.list("replaces", replaced),
+        places: fields.finish(),
+    })
+}
+
+fn replaced(yaml: &Yaml, diagnostics: &mut Diagnostics) -> Option<ReplacesSpec> {
+    let mut fields = Fields::new(yaml, Section::Replaced, diagnostics)?;
+    let name = fields.value("name", values::text).unwrap_or_default();
+    fields.finish();
+    Some(ReplacesSpec { name })
+}
+
+fn algorithm(yaml: &Yaml) -> values::Read<Algorithm> {
+    values::choice(yaml, &Algorithm::ALL, Algorithm::name)
+}

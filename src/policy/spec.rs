@@ -1,0 +1,166 @@
+//! A policy as written, before it is checked. The JSON Schema, and so the list of valid keys, derives from these types.
+
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Position;
+use crate::algorithm::{Algorithm, MAX_COUNT, Period, Unit};
+
+/// The JSON Schema of a policy file.
+pub fn schema() -> schemars::Schema {
+    schemars::generate::SchemaSettings::draft07().into_generator().into_root_schema_for::<FileSpec>()
+}
+
+/// Where a mapping and its keys stand in their file. A key whose value was faulty has a place but no value.
+#[derive(Clone, Debug, Default)]
+pub struct Places {
+    pub(super) start: Position,
+    pub(super) keys: Vec<(&'static str, Position)>,
+}
+
+impl Places {
+    pub(super) fn of(&self, key: &str) -> Position {
+        self.keys.iter().find(|(known, _)| *known == key).map_or(self.start, |(_, at)| *at)
+    }
+
+    pub(super) fn has(&self, key: &str) -> bool {
+        self.keys.iter().any(|(known, _)| *known == key)
+    }
+}
+
+/// The rate limits of one domain.
+#[derive(Clone, Debug, Default, JsonSchema)]
+#[schemars(title = "Penstock policy", deny_unknown_fields)]
+pub struct FileSpec {
+    #[schemars(skip)]
+    pub name: Arc<str>,
+    #[schemars(skip)]
+    pub places: Places,
+    /// The `domain` of Envoy's rate-limit filter.
+    pub domain: String,
+    /// The algorithm of this file's limits, unless they name their own.
+    pub algorithm: Option<Algorithm>,
+    /// Rules for the first entry of a descriptor.
+    pub descriptors: Option<Vec<NodeSpec>>,
+}
+
+/// Matches one entry of a descriptor.
+#[derive(Clone, Debug, Default, JsonSchema)]
+#[schemars(rename = "Descriptor", deny_unknown_fields)]
+pub struct NodeSpec {
+    #[schemars(skip)]
+    pub places: Places,
+    /// The entry's key.
+    #[schemars(extend("type" = ["string", "number", "boolean"]))]
+    pub key: String,
+    /// The entry's value; each `*` matches any text. Without `value`, `cidr` or `regex`, every value matches.
+    #[schemars(extend("type" = ["string", "number", "boolean", "null"]))]
+    pub value: Option<String>,
+    /// Address ranges, such as 10.0.0.0/8. The narrowest range that holds the address wins.
+    #[schemars(extend("type" = ["array", "string"]))]
+    pub cidr: Option<Vec<String>>,
+    /// Under `cidr`, IPv6 addresses with this many leading bits in common share a counter. The default is 64.
+    #[schemars(range(max = 128))]
+    pub ipv6_prefix: Option<u64>,
+    /// A regular expression that must match the whole value.
+    pub regex: Option<String>,
+    /// The limit of descriptors that end here.
+    pub rate_limit: Option<LimitSpec>,
+    /// Several limits, decided together.
+    pub rate_limits: Option<Vec<LimitSpec>>,
+    /// Rules for the next entry.
+    pub descriptors: Option<Vec<NodeSpec>>,
+    /// A request with this descriptor passes and spends nothing.
+    pub exempt: Option<bool>,
+    /// Count and report, but never refuse.
+    pub shadow_mode: Option<bool>,
+    /// Refuse only when every quota rule that the request matched is exhausted.
+    pub quota_mode: Option<bool>,
+    /// All values that match this wildcard, `regex` or `cidr` share one counter.
+    pub share_threshold: Option<bool>,
+    /// Put every entry's value in the `rule` label of metrics.
+    pub detailed_metric: Option<bool>,
+    /// Put this entry's value in the `rule` label of metrics.
+    pub value_to_metric: Option<bool>,
+    /// Returned to Envoy as dynamic metadata when this rule passes.
+    pub metadata: Option<serde_json::Map<String, serde_json::Value>>,
+}
+
+/// How much may pass.
+#[derive(Clone, Debug, Default, JsonSchema)]
+#[schemars(rename = "Limit", deny_unknown_fields)]
+pub struct LimitSpec {
+    #[schemars(skip)]
+    pub places: Places,
+    /// Stands for the limit in metrics and headers, and in `replaces`.
+    pub name: Option<String>,
+    /// How many units pass in each period. 0 refuses everything.
+    #[schemars(range(max = MAX_COUNT))]
+    pub requests_per_unit: Option<u64>,
+    /// The period, as one unit of time.
+    pub unit: Option<Unit>,
+    /// Makes the period this many units long.
+    #[schemars(range(min = 1))]
+    pub unit_multiplier: Option<u64>,
+    /// The period, such as 500ms, 10s or 1h30m, instead of `unit`.
+    #[schemars(with = "Option<String>")]
+    pub period: Option<Period>,
+    /// A bucket's whole capacity. The default is `requests_per_unit`.
+    #[schemars(range(min = 1, max = MAX_COUNT))]
+    pub burst: Option<u64>,
+    /// The default is `gcra`, or `fixed_window` for a day or longer without `burst`.
+    pub algorithm: Option<Algorithm>,
+    /// Whether a fixed window of one day, week, month or year follows the calendar, or else the Unix epoch.
+    pub calendar: Option<bool>,
+    /// The calendar's time zone, such as Europe/Paris. The default is UTC.
+    pub time_zone: Option<String>,
+    /// When the cost is recorded.
+    pub charge: Option<ChargeMode>,
+    /// What to answer while Redis does not.
+    pub on_store_failure: Option<FailureMode>,
+    /// No limit at all.
+    pub unlimited: Option<bool>,
+    /// Limits that do not apply to a request that matches this one.
+    pub replaces: Option<Vec<ReplacesSpec>>,
+}
+
+#[derive(Clone, Debug, Default, JsonSchema)]
+#[schemars(rename = "Replaced", deny_unknown_fields)]
+pub struct ReplacesSpec {
+    /// The `name` of the limit.
+    pub name: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ChargeMode {
+    /// A refused request spends nothing.
+    #[default]
+    Allowed,
+    /// The cost is recorded whatever the verdict.
+    Always,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum FailureMode {
+    /// Apply the same limit from this replica's memory.
+    #[default]
+    Local,
+    /// Let the request pass.
+    Allow,
+    /// Refuse the request.
+    Deny,
+    /// Fail the call, and leave the choice to Envoy's `failure_mode_deny`.
+    Error,
+}
+
+impl FailureMode {
+    pub const ALL: [Self; 4] = [Self::Local, Self::Allow, Self::Deny, Self::Error];
+
+    pub fn name(self) -> &'static str {
+        ["local", "allow", "deny", "error"][self as usize]
+    }
+}

@@ -1,0 +1,47 @@
+//! A rule in words, for listings.
+
+use serde::{Deserialize, Serialize};
+
+use super::spec::{ChargeMode, FailureMode};
+use super::{Node, Policy, Rule};
+use crate::algorithm::Algorithm;
+use crate::text::printable;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct RuleSummary {
+    pub domain: String,
+    /// The `rule` label of its metrics.
+    pub label: String,
+    /// What it matches, such as `tenant=acme, user`.
+    pub path: String,
+    pub limit: String,
+    pub algorithm: Option<Algorithm>,
+    /// Whatever else is not the usual.
+    pub notes: Vec<String>,
+    pub place: String,
+}
+
+impl Policy {
+    pub fn summarize(&self, node: &Node, rule: &Rule) -> RuleSummary {
+        let limit = rule.limit.as_ref().map(|(limit, _)| limit);
+        let notes = [
+            (!rule.name.is_empty()).then(|| format!("named {}", printable(&rule.name, 128))),
+            node.shadow.then(|| "shadow".to_owned()),
+            node.quota.then(|| "quota".to_owned()),
+            self.lineage(node).iter().any(|node| node.shared_as.is_some()).then(|| "shared counter".to_owned()),
+            (rule.charge == ChargeMode::Always).then(|| "charges always".to_owned()),
+            (rule.on_store_failure != FailureMode::Local)
+                .then(|| format!("{} on store failure", rule.on_store_failure.name())),
+            (!rule.replaces.is_empty()).then(|| format!("replaces {}", printable(rule.replaces.join(", "), 128))),
+        ];
+        RuleSummary {
+            domain: printable(&self.domains[node.domain].name, 128),
+            label: printable(&rule.label, usize::MAX),
+            path: self.describe(node),
+            limit: limit.map_or_else(|| "unlimited".to_owned(), ToString::to_string),
+            algorithm: limit.map(|limit| limit.algorithm),
+            notes: notes.into_iter().flatten().collect(),
+            place: node.place(),
+        }
+    }
+}

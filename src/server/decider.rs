@@ -1,0 +1,52 @@
+//! The one call that gRPC and `/json` both serve.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tonic::Status;
+
+use super::telemetry::Traces;
+use super::wire::proto::{RateLimitRequest, RateLimitResponse};
+use super::wire::{ResponseSettings, respond};
+use crate::limiter::{CallResult, Limiter, Request};
+
+/// A larger request is answered OVER_LIMIT.
+pub const MAX_REQUEST_BYTES: usize = 1 << 20;
+
+/// One thread's.
+pub(super) struct Decider {
+    pub limiter: Limiter,
+    pub response: ResponseSettings,
+    pub traces: Option<Arc<Traces>>,
+}
+
+impl Decider {
+    /// `headers` are read only for the caller's trace.
+    pub async fn decide(
+        &self,
+        request: RateLimitRequest,
+        headers: &http::HeaderMap,
+        timeout: Option<Duration>,
+    ) -> Result<RateLimitResponse, Status> {
+        if request.domain.is_empty() {
+            return Err(self.invalid("the request has no domain".to_owned()));
+        }
+        let request = Request::from(request);
+        let span = self.traces.as_ref().map(|traces| traces.start(headers));
+        let verdict = self.limiter.decide(&request, timeout).await;
+        if let Some(span) = span {
+            span.finish(&request, &verdict);
+        }
+        let verdict = verdict.map_err(|error| Status::unavailable(error.to_string()))?;
+        Ok(respond(&request, verdict, &self.response))
+    }
+
+    pub fn refuse_oversized(&self) -> RateLimitResponse {
+        respond(&Request::default(), self.limiter.refuse_oversized(), &self.response)
+    }
+
+    pub fn invalid(&self, reason: String) -> Status {
+        self.limiter.engine().count_call(CallResult::Invalid);
+        Status::invalid_argument(reason)
+    }
+}

@@ -1,0 +1,12 @@
+//! What the process tells of itself: logs, metrics and traces.
+
+mod logs;
+mod metrics;
+mod process;
+mod renaming;
+mod traces;
+
+pub use logs::{LogFormat, LogSettings};
+pub use traces::{OtlpProtocol, TraceSettings, Traces};
+
+pub use self::metrics::{Metrics, MetricsSettings, StatsdSettings};

@@ -1,0 +1,207 @@
+//! Policies from a control plane: one aggregated xDS stream, state of the world.
+
+mod resources;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use jiff::fmt::serde::unsigned_duration::friendly::compact::required as duration;
+use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::metadata::MetadataMap;
+use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
+
+use super::wire::proto::envoy::config::core::v3::Node;
+use super::wire::proto::envoy::service::discovery::v3::DiscoveryRequest;
+use super::wire::proto::envoy::service::discovery::v3::aggregated_discovery_service_client::AggregatedDiscoveryServiceClient;
+use super::wire::proto::google::rpc;
+use super::{feed, tls, wire};
+use crate::limiter::Engine;
+use crate::policy::Defaults;
+use crate::store::redis::Secret;
+use crate::text::{printable, quoted};
+use crate::throttle::warn_throttled;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct XdsSettings {
+    /// `host:port`.
+    pub server: Option<String>,
+    pub node_id: String,
+    #[serde(default)]
+    pub node_metadata: BTreeMap<String, String>,
+    #[serde(default)]
+    pub headers: BTreeMap<String, Secret>,
+    pub tls: ClientTls,
+    /// The wait before a reconnect starts here, and doubles up to `max_backoff`.
+    #[serde(with = "duration")]
+    pub backoff: Duration,
+    #[serde(with = "duration")]
+    pub max_backoff: Duration,
+    pub max_message_bytes: usize,
+}
+
+impl Default for XdsSettings {
+    fn default() -> Self {
+        Self {
+            server: None,
+            node_id: "default".to_owned(),
+            node_metadata: BTreeMap::new(),
+            headers: BTreeMap::new(),
+            tls: ClientTls::default(),
+            backoff: Duration::from_millis(250),
+            max_backoff: Duration::from_secs(15),
+            max_message_bytes: 64 << 20,
+        }
+    }
+}
+
+/// PEM files, read again on each connect. Naming any turns TLS on.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ClientTls {
+    pub enabled: bool,
+    /// Trusted instead of the system's authorities.
+    pub ca_file: Option<PathBuf>,
+    pub cert_file: Option<PathBuf>,
+    pub key_file: Option<PathBuf>,
+    /// The name that the server's certificate must have, if not its host's.
+    pub server_name: Option<String>,
+}
+
+impl ClientTls {
+    /// `address` is `host:port`.
+    pub fn endpoint(&self, address: &str) -> Result<Endpoint> {
+        let endpoint = |scheme| {
+            Endpoint::from_shared(format!("{scheme}://{address}"))
+                .with_context(|| format!("{} is not HOST:PORT", quoted(address)))
+        };
+        if *self == Self::default() {
+            return endpoint("http");
+        }
+        let mut config = match &self.ca_file {
+            Some(file) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(tls::read(file)?)),
+            None => ClientTlsConfig::new().with_native_roots(),
+        };
+        match (&self.cert_file, &self.key_file) {
+            (Some(cert), Some(key)) => config = config.identity(Identity::from_pem(tls::read(cert)?, tls::read(key)?)),
+            (None, None) => {}
+            _ => bail!("a client certificate and its key must be given together"),
+        }
+        if let Some(name) = &self.server_name {
+            config = config.domain_name(name);
+        }
+        Ok(endpoint("https")?.tls_config(config)?)
+    }
+}
+
+pub struct Client {
+    settings: XdsSettings,
+    headers: MetadataMap,
+    defaults: Defaults,
+}
+
+impl Client {
+    /// Checks the settings without connecting.
+    pub(super) fn new(settings: &XdsSettings, defaults: Defaults) -> Result<Self> {
+        let header = |(name, Secret(value)): (&String, &Secret)| {
+            let header = name.parse().ok().zip(value.parse().ok());
+            header.with_context(|| format!("policy.xds.headers: {} is not a valid header", quoted(name)))
+        };
+        let headers = MetadataMap::from_headers(settings.headers.iter().map(header).collect::<Result<_>>()?);
+        let client = Self { settings: settings.clone(), headers, defaults };
+        client.endpoint().context("policy.xds")?;
+        Ok(client)
+    }
+
+    fn endpoint(&self) -> Result<Endpoint> {
+        let endpoint = self.settings.tls.endpoint(self.settings.server.as_deref().unwrap_or_default())?;
+        // TCP's keepalive rather than HTTP/2's, since gRPC servers drop clients that ping often.
+        let probe = Some(Duration::from_secs(15));
+        Ok(endpoint
+            .connect_timeout(Duration::from_secs(5))
+            .tcp_keepalive(probe)
+            .tcp_keepalive_interval(probe)
+            .tcp_keepalive_retries(Some(3)))
+    }
+
+    pub(super) async fn run(self, engine: Arc<Engine>) {
+        let mut failures = 0;
+        loop {
+            metrics::gauge!("penstock_xds_connected").set(0);
+            let Err(error) = self.follow(&engine, &mut failures).await;
+            let error = printable(format!("{error:#}"), 400);
+            warn_throttled!(error, "no stream from the xDS server; keeping the last good policy");
+            metrics::gauge!("penstock_xds_connected").set(0);
+            tokio::time::sleep(backoff(&self.settings, failures)).await;
+            failures = failures.saturating_add(1);
+        }
+    }
+
+    /// Follows one stream until it ends.
+    async fn follow(&self, engine: &Arc<Engine>, failures: &mut u32) -> Result<std::convert::Infallible> {
+        let metadata =
+            self.settings.node_metadata.iter().map(|(key, value)| (key.clone(), value.as_str().into())).collect();
+        // Each stream starts with no version, since a control plane that restarted may count from 1 again.
+        let mut reply = DiscoveryRequest {
+            node: Some(Node { id: self.settings.node_id.clone(), metadata: Some(wire::from_json(metadata)) }),
+            type_url: resources::TYPE_URL.to_owned(),
+            ..DiscoveryRequest::default()
+        };
+        let (replies, outgoing) = mpsc::channel(1);
+        replies.send(reply.clone()).await?;
+        let request =
+            tonic::Request::from_parts(self.headers.clone(), Default::default(), ReceiverStream::new(outgoing));
+        let client = AggregatedDiscoveryServiceClient::new(self.endpoint()?.connect().await?);
+        let mut client = client.max_decoding_message_size(self.settings.max_message_bytes);
+        let mut responses = client.stream_aggregated_resources(request).await?.into_inner();
+        let mut refused = None;
+        loop {
+            let response = responses.message().await?.context("the server ended the stream")?;
+            metrics::gauge!("penstock_xds_connected").set(1);
+            *failures = 0;
+            let (version, engine, defaults) = (response.version_info.clone(), engine.clone(), self.defaults.clone());
+            // A control plane may answer a refusal by sending the same again, at once and without end.
+            if refused.as_ref() == Some(&version) {
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
+            reply.response_nonce.clone_from(&response.nonce);
+            let applied =
+                tokio::task::spawn_blocking(move || feed::apply(&engine, resources::load(response, &defaults))).await?;
+            reply.error_detail = applied.as_ref().err().map(|diagnostics| rpc::Status {
+                code: tonic::Code::InvalidArgument.into(),
+                message: diagnostics.iter().take(20).map(|each| each.on_one_line()).collect::<Vec<_>>().join("; "),
+            });
+            match applied {
+                Ok(()) => (reply.version_info, refused) = (version, None),
+                Err(_) => refused = Some(version),
+            }
+            replies.send(reply.clone()).await?;
+        }
+    }
+}
+
+/// Doubles with each failure in a row, and is spread so that replicas do not return together.
+fn backoff(settings: &XdsSettings, failures: u32) -> Duration {
+    let wait = settings.backoff.saturating_mul(2u32.saturating_pow(failures)).min(settings.max_backoff);
+    wait.max(Duration::from_millis(10)).mul_f64(0.6 + 0.4 * fastrand::f64())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_wait_grows_to_its_cap_and_is_spread() {
+        let settings = XdsSettings::default();
+        let waits: Vec<_> = (0..6).map(|failures| backoff(&settings, failures)).collect();
+        assert!(waits.is_sorted() && waits[0] <= settings.backoff, "{waits:?}");
+        let capped: std::collections::HashSet<_> = (0..20).map(|_| backoff(&settings, 500)).collect();
+        assert!(
+            capped.len() > 1
+                && capped.iter().all(|wait| (settings.max_backoff / 2..=settings.max_backoff).contains(wait))
+        );
+    }
+}

@@ -1,0 +1,1 @@
+//! Runs the algorithms on made-up or recorded traffic, on state of its own.

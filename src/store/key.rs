@@ -1,0 +1,85 @@
+//! A counter's identity: a hash of its domain, entries, algorithm and period.
+//!
+//! This is part of the format stored in Redis. Values are hashed because they are often credentials.
+
+use smallvec::SmallVec;
+
+use crate::algorithm::Limit;
+
+/// Collects a descriptor's identity. Every field carries its length, so no two descriptors read alike.
+pub struct DescriptorHasher(SmallVec<[u8; 256]>);
+
+impl DescriptorHasher {
+    pub fn new(domain: &[u8]) -> Self {
+        let mut hasher = Self(SmallVec::new());
+        hasher.field(b'd', domain);
+        hasher
+    }
+
+    /// An entry counted by its own value.
+    pub fn value(&mut self, key: &[u8], value: &[u8]) {
+        self.field(b'k', key);
+        self.field(b'v', value);
+    }
+
+    /// An entry counted by the network that its address lies in.
+    pub fn network(&mut self, key: &[u8], network: &[u8]) {
+        self.field(b'k', key);
+        self.field(b'n', network);
+    }
+
+    /// An entry that shares a counter with every value that matches the pattern.
+    pub fn shared(&mut self, key: &[u8], pattern: &[u8]) {
+        self.field(b'k', key);
+        self.field(b's', pattern);
+    }
+
+    fn field(&mut self, kind: u8, bytes: &[u8]) {
+        self.0.push(kind);
+        self.0.extend_from_slice(&u32::try_from(bytes.len()).unwrap_or(u32::MAX).to_le_bytes());
+        self.0.extend_from_slice(bytes);
+    }
+
+    pub fn finish(&self) -> DescriptorId {
+        DescriptorId(hash(&self.0))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct DescriptorId([u8; 16]);
+
+impl DescriptorId {
+    /// Mixing two hashes is as strong as hashing again, and the limit's is worked out when the policy loads.
+    pub fn counter(self, limit: LimitId) -> CounterKey {
+        CounterKey(std::array::from_fn(|index| self.0[index] ^ limit.0[index]))
+    }
+}
+
+/// The hash of an algorithm and a period. Its first two bytes are zero, so a descriptor's counters all start alike.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct LimitId([u8; 16]);
+
+impl LimitId {
+    pub fn of(limit: &Limit) -> Self {
+        let mut encoded = [limit.algorithm as u8; 9];
+        encoded[1..].copy_from_slice(&limit.period.micros().to_le_bytes());
+        let mut id = hash(&encoded);
+        id[..2].fill(0);
+        Self(id)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct CounterKey(pub [u8; 16]);
+
+impl CounterKey {
+    /// Which of `groups` the counter belongs to; the same for all counters of one descriptor.
+    pub fn group(self, groups: usize) -> usize {
+        usize::from(u16::from_le_bytes([self.0[0], self.0[1]])) % groups
+    }
+}
+
+fn hash(bytes: &[u8]) -> [u8; 16] {
+    let digest = blake3::hash(bytes);
+    std::array::from_fn(|index| digest.as_bytes()[index])
+}

@@ -1,0 +1,117 @@
+//! Packs requests into one call of the script, and unpacks its reply. `lua/decide.lua` is the other side.
+
+use bytes::{Buf, BufMut};
+use indexmap::IndexSet;
+
+use super::keyspace::Keyspace;
+use super::script;
+use crate::algorithm::{Action, Snapshot};
+use crate::clock::Micros;
+use crate::store::{Charge, CounterKey, Reading, Readings};
+
+/// How many of the latest distinct terms a charge is compared with before its own are sent.
+const TERMS_LOOKBACK: usize = 8;
+const BYTES_PER_READING: usize = 25;
+
+/// What time it is for a batch.
+#[derive(Clone, Copy)]
+pub(super) enum Time {
+    /// Redis's clock decides. The estimate of it only chooses which calendar boundaries to send.
+    Estimated(Micros),
+    Dictated(Micros),
+}
+
+pub(super) struct Batch {
+    keys: IndexSet<CounterKey, foldhash::fast::RandomState>,
+    clock: String,
+    terms: Vec<u8>,
+    charges: Vec<u8>,
+}
+
+impl Batch {
+    pub fn new<'a>(requests: impl ExactSizeIterator<Item = &'a [Charge]>, time: Time) -> Self {
+        let (now, clock) = match time {
+            Time::Estimated(now) => (now, String::new()),
+            Time::Dictated(now) => (now, now.to_string()),
+        };
+        let keys = IndexSet::with_capacity_and_hasher(requests.len(), Default::default());
+        let mut batch = Self { keys, clock, terms: Vec::new(), charges: Vec::with_capacity(5 * requests.len()) };
+        let mut distinct: Vec<&Charge> = Vec::new();
+        for request in requests {
+            for (index, charge) in request.iter().enumerate() {
+                let same = |other: &&Charge| other.role == charge.role && other.terms == charge.terms;
+                let behind = distinct.iter().rev().take(TERMS_LOOKBACK).position(same).unwrap_or_else(|| {
+                    distinct.push(charge);
+                    put_terms(&mut batch.terms, charge, now);
+                    0
+                });
+                put_index(&mut batch.charges, batch.keys.insert_full(charge.key).0);
+                put_index(&mut batch.charges, distinct.len() - 1 - behind);
+                let ends_descriptor = |next: &Charge| u8::from(next.descriptor != charge.descriptor);
+                batch.charges.put_u8(request.get(index + 1).map_or(2, ends_descriptor));
+            }
+        }
+        batch
+    }
+
+    /// `with_source` is for a server that does not know the script yet.
+    pub fn command(&self, keyspace: &Keyspace, with_source: bool) -> redis::Cmd {
+        let (verb, script) = if with_source { ("EVAL", script::SOURCE) } else { ("EVALSHA", script::SHA.as_str()) };
+        let bytes = script.len() + 64 * (self.keys.len() + 1) + self.terms.len() + self.charges.len();
+        let mut command = redis::Cmd::with_capacity(self.keys.len() + 6, bytes);
+        command.arg(verb).arg(script).arg(self.keys.len());
+        for key in &self.keys {
+            command.arg(&keyspace.name(*key)[..]);
+        }
+        command.arg(&self.clock).arg(&self.terms[..]).arg(&self.charges[..]);
+        command
+    }
+}
+
+/// Lua counts from 1. A batch is bounded far below what the field holds.
+fn put_index(out: &mut Vec<u8>, index: usize) {
+    out.put_u16_le(u16::try_from(index + 1).unwrap_or(u16::MAX));
+}
+
+fn put_terms(out: &mut Vec<u8>, Charge { terms, role, .. }: &Charge, now: Micros) {
+    let limit = &terms.limit;
+    let boundaries = limit.calendar.as_ref().map_or([0; 3], |calendar| [0, 1, 2].map(|n| calendar.boundary(now, n)));
+    let (action, charged) = match terms.action {
+        Action::Spend => (0, [0; 3]),
+        Action::Refund => (1, [0; 3]),
+        Action::GiveBack(charged) => (2, charged.0),
+    };
+    out.put_slice(&[limit.algorithm as u8, action, *role as u8, terms.own.into(), terms.always.into()]);
+    for number in [limit.count, limit.capacity, limit.period.micros(), terms.cost, terms.ahead] {
+        out.put_f64_le(number as f64);
+    }
+    out.put_f64_le(terms.max_delay.filter(|_| terms.takes_a_turn()).map_or(-1.0, |delay| delay as f64));
+    boundaries.into_iter().chain(charged).for_each(|number| out.put_f64_le(number as f64));
+}
+
+pub(super) struct Reply<'a> {
+    pub now: Micros,
+    rest: &'a [u8],
+}
+
+impl<'a> Reply<'a> {
+    /// `None` unless the reply has exactly a reading for each charge.
+    pub fn new(mut rest: &'a [u8], charges: usize) -> Option<Self> {
+        (rest.len() == 8 + charges * BYTES_PER_READING).then(|| Self { now: get_number(&mut rest), rest })
+    }
+
+    /// The readings of the next request.
+    pub fn take(&mut self, charges: usize) -> Readings {
+        let read = |_| {
+            let verdict = self.rest.get_u8();
+            let snapshot = Snapshot(std::array::from_fn(|_| get_number(&mut self.rest)));
+            Some(Reading { fits: verdict != b'0', spent: verdict == b'2', snapshot, now: self.now })
+        };
+        (0..charges).map(read).collect()
+    }
+}
+
+#[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "the script returns whole numbers")]
+fn get_number(bytes: &mut &[u8]) -> u64 {
+    bytes.get_f64_le() as u64
+}

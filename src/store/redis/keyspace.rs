@@ -1,0 +1,66 @@
+//! The names of counters in Redis: `<prefix><format version>{<hash tag>}<16 bytes of hash>`.
+
+use smallvec::SmallVec;
+
+use crate::store::CounterKey;
+
+/// Changes whenever a key's name or value does.
+const FORMAT_VERSION: &str = "1";
+pub(super) const MAX_TAGS: usize = 256;
+const SLOTS: usize = 16_384;
+
+pub(super) struct Keyspace {
+    tags: Vec<Tag>,
+}
+
+struct Tag {
+    /// All of a name but the hash.
+    head: Vec<u8>,
+    slot: u16,
+}
+
+impl Keyspace {
+    /// Divides Cluster's slots into `tags` equal ranges, and gives each the two-character tag nearest its middle.
+    pub fn new(prefix: &str, tags: usize) -> Self {
+        let characters = || ('0'..='9').chain('A'..='Z').chain('a'..='z');
+        let candidates: Vec<(u16, String)> = characters()
+            .flat_map(|first| characters().map(move |second| format!("{first}{second}")))
+            .map(|text| (crc16::State::<crc16::XMODEM>::calculate(text.as_bytes()) & 0x3fff, text))
+            .collect();
+        let nearest = |index: usize| {
+            let middle = (2 * index + 1) * SLOTS / (2 * tags);
+            let (slot, text) = candidates.iter().min_by_key(|(slot, _)| usize::from(*slot).abs_diff(middle))?;
+            Some(Tag { head: format!("{prefix}{FORMAT_VERSION}{{{text}}}").into_bytes(), slot: *slot })
+        };
+        Self { tags: (0..tags).filter_map(nearest).collect() }
+    }
+
+    pub fn tag(&self, key: CounterKey) -> usize {
+        key.group(self.tags.len())
+    }
+
+    /// The slot of each tag.
+    pub fn slots(&self) -> impl Iterator<Item = u16> {
+        self.tags.iter().map(|tag| tag.slot)
+    }
+
+    pub fn name(&self, key: CounterKey) -> SmallVec<[u8; 64]> {
+        let mut name = SmallVec::from_slice(&self.tags[self.tag(key)].head);
+        name.extend_from_slice(&key.0);
+        name
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_tag_lies_in_its_own_range_of_slots() {
+        for tags in [1, 3, 64, 100, MAX_TAGS] {
+            let ranges: Vec<usize> =
+                Keyspace::new("", tags).slots().map(|slot| usize::from(slot) * tags / SLOTS).collect();
+            assert_eq!(ranges, (0..tags).collect::<Vec<_>>());
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! One round trip to a node: a script call for each group of requests that may share one.
+//!
+//! A call that may have run is never sent again. Only replies that prove it did not are retried.
+
+use redis::{ErrorKind, RedisError, RedisResult, ServerErrorKind, Value};
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+
+use super::Backend;
+use super::address::{Node, Topology};
+use super::batch::{Batch, Reply};
+use super::connection::Pool;
+use crate::store::{Charges, Readings};
+use crate::throttle::warn_throttled;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Delivery {
+    Batched,
+    /// In a script call of its own, as a slot that is being moved needs.
+    Alone,
+    /// Alone, to the node that the slot is being moved to.
+    Asking,
+}
+
+/// Why a request certainly was not decided. Any other failure drops its ticket.
+#[derive(Clone, Debug)]
+pub(super) enum Fault {
+    Moved(Node),
+    Ask(Node),
+    /// Some of the call's keys have moved and some have not.
+    TryAgain,
+}
+
+pub(super) struct Ticket {
+    pub charges: Charges,
+    pub deadline: Instant,
+    pub delivery: Delivery,
+    pub reply: oneshot::Sender<Result<Readings, Fault>>,
+}
+
+struct Call {
+    tickets: Vec<Ticket>,
+    batch: Batch,
+}
+
+/// With no tickets it only checks the connection. An error means that the node is unfit.
+pub(super) async fn run(backend: &Backend, node: &Node, pool: &Pool, mut tickets: Vec<Ticket>) -> RedisResult<()> {
+    let mut connection = pool.get().await.map_err(|error| match error {
+        bb8::RunError::User(error) => error,
+        bb8::RunError::TimedOut => std::io::Error::from(std::io::ErrorKind::TimedOut).into(),
+    })?;
+    if tickets.is_empty() {
+        return redis::cmd("PING").exec_async(&mut *connection).await;
+    }
+    let started = Instant::now();
+    tickets
+        .retain(|ticket| ticket.deadline > started || ticket.charges.iter().any(|charge| charge.terms.must_record()));
+    let mut calls = group(backend, tickets);
+    let mut with_source = false;
+    while !calls.is_empty() {
+        let mut pipeline = redis::Pipeline::with_capacity(calls.len());
+        for (index, call) in calls.iter().enumerate() {
+            if call.tickets[0].delivery == Delivery::Asking {
+                pipeline.cmd("ASKING").ignore();
+            }
+            pipeline.add_command(call.batch.command(&backend.keyspace, with_source && index == 0));
+        }
+        let replies: Vec<RedisResult<Value>> = pipeline.ignore_errors().query_async(&mut *connection).await?;
+        let (mut unfit, mut unknown_script) = (Ok(()), Vec::new());
+        for (call, reply) in calls.into_iter().zip(replies) {
+            match reply {
+                Ok(reply) => deliver(backend, call.tickets, &reply),
+                Err(error) if error.kind() == ErrorKind::Server(ServerErrorKind::NoScript) => unknown_script.push(call),
+                Err(error) => unfit = unfit.and(turn_away(backend, node, call.tickets, error)),
+            }
+        }
+        unfit?;
+        // Each pass settles at least the call that carries the source.
+        (calls, with_source) = (unknown_script, true);
+    }
+    backend.round_seconds.record(started.elapsed());
+    Ok(())
+}
+
+fn group(backend: &Backend, mut tickets: Vec<Ticket>) -> Vec<Call> {
+    let time = backend.time();
+    let call = |tickets: Vec<Ticket>| {
+        backend.batch_size.record(tickets.len() as f64);
+        Call { batch: Batch::new(tickets.iter().map(|ticket| &ticket.charges[..]), time), tickets }
+    };
+    if backend.url.topology != Topology::Cluster {
+        return (!tickets.is_empty()).then(|| call(tickets)).into_iter().collect();
+    }
+    let shared_tag =
+        |ticket: &Ticket| (ticket.delivery == Delivery::Batched).then(|| backend.keyspace.tag(ticket.charges[0].key));
+    tickets.sort_by_cached_key(shared_tag);
+    let same_call = |left: &Ticket, right: &Ticket| shared_tag(left).is_some() && shared_tag(left) == shared_tag(right);
+    let sizes: Vec<usize> = tickets.chunk_by(same_call).map(<[Ticket]>::len).collect();
+    let mut tickets = tickets.into_iter();
+    sizes.into_iter().map(|size| call(tickets.by_ref().take(size).collect())).collect()
+}
+
+fn deliver(backend: &Backend, tickets: Vec<Ticket>, reply: &Value) {
+    let charges = tickets.iter().map(|ticket| ticket.charges.len()).sum();
+    let bytes = if let Value::BulkString(bytes) = reply { &bytes[..] } else { &[] };
+    let Some(mut reply) = Reply::new(bytes, charges) else {
+        return warn_throttled!("Redis gave a reply that the script cannot have made");
+    };
+    backend.observe_time(reply.now);
+    for ticket in tickets {
+        // The caller may have stopped waiting.
+        let _ = ticket.reply.send(Ok(reply.take(ticket.charges.len())));
+    }
+}
+
+/// Handles a call that Redis answered with an error, and returns the error if it makes the node unfit.
+fn turn_away(backend: &Backend, node: &Node, tickets: Vec<Ticket>, error: RedisError) -> RedisResult<()> {
+    let redirect = error.redirect_node().and_then(|(address, _)| address.rsplit_once(':'));
+    let target = redirect.and_then(|(host, port)| Some(node.neighbour(host, port.parse().ok()?)));
+    let fault = match (error.code(), target) {
+        (Some("MOVED" | "CROSSSLOT"), _) if backend.url.topology != Topology::Cluster => {
+            count_error(&error);
+            warn_throttled!(%node, "this Redis is part of a cluster; its URL must start with redis+cluster://");
+            return Ok(());
+        }
+        (Some("MOVED"), Some(target)) => {
+            backend.layout_in_doubt.notify_one();
+            Fault::Moved(target)
+        }
+        (Some("ASK"), Some(target)) => Fault::Ask(target),
+        (Some("TRYAGAIN"), _) => Fault::TryAgain,
+        (Some("READONLY" | "LOADING" | "MASTERDOWN" | "NOAUTH" | "BUSY"), _) => return Err(error),
+        (code, _) => {
+            if code == Some("CLUSTERDOWN") {
+                backend.layout_in_doubt.notify_one();
+            }
+            count_error(&error);
+            warn_throttled!(%node, %error, "Redis refused a call; answering by the failure mode");
+            return Ok(());
+        }
+    };
+    for ticket in tickets {
+        let _ = ticket.reply.send(Err(fault.clone()));
+    }
+    Ok(())
+}
+
+pub(super) fn count_error(error: &RedisError) {
+    let kind = match error.code() {
+        Some("OOM") => "out_of_memory",
+        Some("READONLY") => "read_only",
+        Some("LOADING") => "loading",
+        Some("CLUSTERDOWN" | "MASTERDOWN") => "cluster_down",
+        Some("NOAUTH" | "NOPERM" | "WRONGPASS") => "access",
+        _ if error.kind() == ErrorKind::AuthenticationFailed => "access",
+        _ if error.is_timeout() => "timeout",
+        _ if error.is_io_error() => "connection",
+        _ => "other",
+    };
+    metrics::counter!("penstock_redis_errors_total", "kind" => kind).increment(1);
+}

@@ -1,0 +1,14 @@
+//! The Lua that decides inside Redis.
+
+use std::sync::LazyLock;
+
+pub(super) const SOURCE: &str = concat!(
+    include_str!("lua/prelude.lua"),
+    include_str!("lua/bucket.lua"),
+    include_str!("lua/fixed_window.lua"),
+    include_str!("lua/sliding_counter.lua"),
+    include_str!("lua/sliding_log.lua"),
+    include_str!("lua/decide.lua"),
+);
+
+pub(super) static SHA: LazyLock<String> = LazyLock::new(|| redis::Script::new(SOURCE).get_hash().to_owned());

@@ -1,0 +1,192 @@
+//! A bounded map from counter keys, in shards so small that growing or sweeping one is never a pause.
+
+use indexmap::IndexMap;
+use parking_lot::{Mutex, MutexGuard};
+use smallvec::SmallVec;
+
+use super::CounterKey;
+use crate::clock::{Micros, whole_seconds};
+
+const SHARDS: usize = 256;
+/// How many entries are compared to choose one to evict.
+const EVICTION_SAMPLE: usize = 16;
+/// How many entries a sweep looks at while it holds a lock.
+const SWEEP_STEP: usize = 512;
+
+/// A value in a [`Table`].
+pub trait Kept {
+    /// How many places it takes.
+    fn size(&self) -> usize {
+        1
+    }
+}
+
+struct Entry<V> {
+    value: V,
+    /// In seconds since the epoch, which keeps the entry small.
+    expires: u32,
+    /// The entry with the least goes first when the table is full.
+    worth: f32,
+}
+
+impl<V> Entry<V> {
+    fn has_expired(&self, now: Micros) -> bool {
+        u64::from(self.expires) * crate::clock::SECOND <= now
+    }
+}
+
+pub struct Shard<V> {
+    entries: IndexMap<CounterKey, Entry<V>, foldhash::fast::RandomState>,
+    size: usize,
+    room: usize,
+    evictions: u64,
+    sweep_cursor: usize,
+}
+
+impl<V: Kept> Shard<V> {
+    /// An entry that has expired is still found until it is swept.
+    pub fn get(&self, key: CounterKey) -> Option<&V> {
+        self.entries.get(&key).map(|entry| &entry.value)
+    }
+
+    /// Changes the value, if there is one, leaving its expiry as it is.
+    pub fn update<T>(&mut self, key: CounterKey, change: impl FnOnce(&mut V) -> T) -> Option<T> {
+        let value = &mut self.entries.get_mut(&key)?.value;
+        let before = value.size();
+        let result = change(value);
+        self.size = self.size + value.size() - before;
+        Some(result)
+    }
+
+    pub fn insert(&mut self, key: CounterKey, value: V, now: Micros, lasts: Micros, worth: f32) {
+        self.size += value.size();
+        if let Some(replaced) = self.entries.insert(key, Entry { value, expires: expiry(now, lasts), worth }) {
+            self.size -= replaced.value.size();
+        }
+        self.make_room(key, now);
+    }
+
+    /// Sets how long an entry lasts from now, and its worth.
+    pub fn renew(&mut self, key: CounterKey, now: Micros, lasts: Micros, worth: f32) {
+        if let Some(entry) = self.entries.get_mut(&key) {
+            (entry.expires, entry.worth) = (expiry(now, lasts), worth);
+        }
+        self.make_room(key, now);
+    }
+
+    pub fn set_worth(&mut self, key: CounterKey, worth: f32) {
+        if let Some(entry) = self.entries.get_mut(&key) {
+            entry.worth = worth;
+        }
+    }
+
+    pub fn remove(&mut self, key: CounterKey) {
+        if let Some(index) = self.entries.get_index_of(&key) {
+            self.remove_at(index);
+        }
+    }
+
+    fn remove_at(&mut self, index: usize) {
+        if let Some((_, entry)) = self.entries.swap_remove_index(index) {
+            self.size -= entry.value.size();
+        }
+    }
+
+    /// Never evicts `kept`: a caller who could not get in would never be limited.
+    fn make_room(&mut self, kept: CounterKey, now: Micros) {
+        while self.size > self.room {
+            let length = self.entries.len();
+            let sample = (0..EVICTION_SAMPLE.min(length))
+                .map(|index| if length > EVICTION_SAMPLE { fastrand::usize(..length) } else { index });
+            let rank = |index| {
+                let (key, entry) = self.entries.get_index(index)?;
+                (*key != kept).then_some((index, if entry.has_expired(now) { -1.0 } else { entry.worth }))
+            };
+            let Some((index, worth)) = sample.filter_map(rank).min_by(|left, right| left.1.total_cmp(&right.1)) else {
+                return;
+            };
+            self.evictions += u64::from(worth >= 0.0);
+            self.remove_at(index);
+        }
+    }
+
+    fn sweep_step(&mut self, now: Micros) {
+        for _ in 0..SWEEP_STEP {
+            match self.entries.get_index(self.sweep_cursor) {
+                Some((_, entry)) if entry.has_expired(now) => self.remove_at(self.sweep_cursor),
+                Some(_) => self.sweep_cursor += 1,
+                None => {
+                    self.sweep_cursor = 0;
+                    if self.entries.len() < self.entries.capacity() / 4 {
+                        self.entries.shrink_to(2 * self.entries.len());
+                    }
+                    return;
+                }
+            }
+        }
+    }
+}
+
+fn expiry(now: Micros, lasts: Micros) -> u32 {
+    u32::try_from(whole_seconds(now.saturating_add(lasts))).unwrap_or(u32::MAX)
+}
+
+/// Keeps neighbouring locks out of each other's cache lines.
+#[repr(align(128))]
+struct Padded<V>(Mutex<Shard<V>>);
+
+pub struct Table<V> {
+    shards: Box<[Padded<V>]>,
+}
+
+/// The shards of several keys, held together.
+pub struct Locked<'a, V> {
+    shards: usize,
+    guards: SmallVec<[(usize, MutexGuard<'a, Shard<V>>); 4]>,
+}
+
+impl<V> Locked<'_, V> {
+    /// `key` is one of those that were locked.
+    pub fn shard(&mut self, key: CounterKey) -> &mut Shard<V> {
+        let wanted = key.group(self.shards);
+        let position = self.guards.partition_point(|(index, _)| *index < wanted);
+        &mut self.guards[position].1
+    }
+}
+
+impl<V: Kept> Table<V> {
+    pub fn new(places: usize) -> Self {
+        // A small table has fewer shards, or one that filled by chance would evict long before the table is full.
+        let shards = (places / 1024).clamp(1, SHARDS);
+        let room = places.div_ceil(shards);
+        let shard = || Shard { entries: IndexMap::default(), size: 0, room, evictions: 0, sweep_cursor: 0 };
+        Self { shards: (0..shards).map(|_| Padded(Mutex::new(shard()))).collect() }
+    }
+
+    pub fn lock(&self, key: CounterKey) -> MutexGuard<'_, Shard<V>> {
+        self.shards[key.group(self.shards.len())].0.lock()
+    }
+
+    /// Locks in a fixed order, so two callers cannot wait for each other.
+    pub fn lock_all(&self, keys: impl Iterator<Item = CounterKey>) -> Locked<'_, V> {
+        let mut indices: SmallVec<[usize; 16]> = keys.map(|key| key.group(self.shards.len())).collect();
+        indices.sort_unstable();
+        indices.dedup();
+        let guards = indices.into_iter().map(|index| (index, self.shards[index].0.lock())).collect();
+        Locked { shards: self.shards.len(), guards }
+    }
+
+    /// Drops expired entries from a bounded stretch of each shard; repeated calls go round the whole table.
+    pub fn sweep(&self, now: Micros) {
+        self.shards.iter().for_each(|shard| shard.0.lock().sweep_step(now));
+    }
+
+    pub fn entries(&self) -> usize {
+        self.shards.iter().map(|shard| shard.0.lock().entries.len()).sum()
+    }
+
+    /// How many live entries were dropped for lack of room.
+    pub fn evictions(&self) -> u64 {
+        self.shards.iter().map(|shard| shard.0.lock().evictions).sum()
+    }
+}
