@@ -40,7 +40,10 @@ pub fn quoted(text: impl AsRef<[u8]>) -> String {
 /// The candidate that `written` is most likely a misspelling of.
 pub fn nearest<'a>(written: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let written = printable(written, 80).to_ascii_lowercase();
-    let scored = candidates.into_iter().map(|candidate| (strsim::jaro_winkler(&written, candidate), candidate));
+    // Jaro-Winkler misses one slip in a short word.
+    let one_slip = |candidate| if strsim::osa_distance(&written, candidate) == 1 { 0.9 } else { 0.0 };
+    let score = |candidate| strsim::jaro_winkler(&written, candidate).max(one_slip(candidate));
+    let scored = candidates.into_iter().map(|candidate| (score(candidate), candidate));
     // Of equals, the first.
     scored.filter(|(score, _)| *score > 0.8).min_by(|left, right| right.0.total_cmp(&left.0)).map(|(_, best)| best)
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use tonic::transport::Endpoint;
 
-use super::descriptor::{DescriptorArgs, entry};
+use super::descriptor::{DescriptorArgs, descriptor};
 use super::output::{self, Format, say, table};
 use crate::limiter::{Descriptor, Request};
 use crate::server::wire::proto::rate_limit_response::{Code, DescriptorStatus};
@@ -26,9 +26,9 @@ use crate::text::printable;
 pub(super) struct Ask {
     #[command(flatten)]
     subject: DescriptorArgs,
-    /// A further descriptor; may be repeated
-    #[arg(long, value_name = "KEY=VALUE", num_args = 1.., value_parser = entry)]
-    also: Vec<Vec<(String, String)>>,
+    /// A further descriptor, with commas between its entries; may be repeated
+    #[arg(long, value_name = "KEY=VALUE,...", value_parser = descriptor)]
+    also: Vec<Descriptor>,
     /// Each descriptor's own cost; 0 only checks
     #[arg(long)]
     cost: Option<u64>,
@@ -79,7 +79,7 @@ pub(super) fn duration(text: &str) -> Result<Duration, String> {
 
 impl Ask {
     pub fn run(self) -> Result<ExitCode> {
-        let descriptors = std::iter::once(self.subject.descriptor()).chain(self.also.into_iter().map(Descriptor::new));
+        let descriptors = std::iter::once(self.subject.descriptor()).chain(self.also);
         let descriptors =
             descriptors.map(|descriptor| Descriptor { cost: self.cost, refund: self.refund, ..descriptor });
         let mut request = tonic::Request::new(RateLimitRequest::from(Request::new(&self.subject.domain, descriptors)));

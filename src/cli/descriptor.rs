@@ -15,7 +15,11 @@ pub(super) struct DescriptorArgs {
     pub limit: Option<Override>,
 }
 
-pub(super) fn entry(text: &str) -> Result<(String, String), &'static str> {
+pub(super) fn descriptor(text: &str) -> Result<Descriptor, &'static str> {
+    text.split(',').map(entry).collect::<Result<Vec<_>, _>>().map(Descriptor::new)
+}
+
+fn entry(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned())).ok_or("write an entry as KEY=VALUE")
 }
 

@@ -2,6 +2,7 @@
 
 mod admin;
 mod ask;
+mod bench;
 mod check;
 mod descriptor;
 mod drop_in;
@@ -41,6 +42,7 @@ enum Command {
     Top(top::Top),
     #[command(flatten)]
     Simulation(simulation::Command),
+    Bench(bench::Bench),
     /// Serve with the environment variables of envoyproxy/ratelimit
     ///
     /// Starting the binary under the name `ratelimit` does the same.
@@ -93,6 +95,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Reset(reset) => reset.run(),
         Command::Top(top) => top.run(),
         Command::Simulation(command) => command.run(),
+        Command::Bench(bench) => bench.run(),
         Command::DropIn => drop_in::run(),
         Command::Schema => output::json(&crate::policy::spec::schema()).map(|()| ExitCode::SUCCESS),
         Command::Completions { shell } => {

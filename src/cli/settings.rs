@@ -153,6 +153,7 @@ impl Settings {
     fn with(self, given: Vec<(String, Value)>) -> Result<Self> {
         let mut builder = Config::builder().add_source(Config::try_from(&self)?);
         for (key, value) in given {
+            let value = as_choice(&key, value)?;
             builder = builder.set_override(key, config::Value::deserialize(value)?)?;
         }
         builder.build()?.try_deserialize().map_err(|error| anyhow!("a setting is not valid: {error}"))
@@ -214,6 +215,21 @@ fn flatten(name: &str, value: Value, keys: &BTreeMap<String, Value>, given: &mut
         },
     }
     Ok(())
+}
+
+/// For a setting with a fixed set of values: takes any letter case, and lists the choices, which `config` does not.
+fn as_choice(key: &str, value: Value) -> Result<Value> {
+    let unknown_choice = |text: &str| {
+        let mut settings = serde_json::to_value(Settings::default()).ok()?;
+        *settings.pointer_mut(&format!("/{}", key.replace('.', "/")))? = text.into();
+        let error = Settings::deserialize(settings).err()?.to_string();
+        Some(error.strip_prefix("unknown variant ")?.to_owned())
+    };
+    let Some(text) = value.as_str().filter(|text| unknown_choice(text).is_some()) else { return Ok(value) };
+    match unknown_choice(&text.to_lowercase()) {
+        Some(error) => bail!("{key} cannot be {}", printable(error, 400)),
+        None => Ok(text.to_lowercase().into()),
+    }
 }
 
 fn pairs(text: &str) -> Result<Value> {

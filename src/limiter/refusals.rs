@@ -12,6 +12,8 @@ const CAPACITY: usize = 250_000;
 const FRESH_FOR: Micros = 100_000;
 /// From this age one call goes to Redis to renew the memory, so that it never runs out under a flood.
 const RENEW_AFTER: Micros = 50_000;
+/// How many refusals in quick succession make a flood. Until then each call gets all its statuses from Redis.
+const FLOOD_FROM: u8 = 8;
 /// Longer than any call that was in flight when a counter was forgotten.
 const FORGOTTEN_FOR: Micros = 60 * SECOND;
 
@@ -28,6 +30,7 @@ struct Refusal {
     needed: u64,
     learned_at: Micros,
     ends: Micros,
+    streak: u8,
     renewing: bool,
 }
 
@@ -58,7 +61,8 @@ impl Refusals {
     /// A refusal so recent that Redis need not be asked.
     pub fn fresh(&self, Charge { key, terms, .. }: &Charge, now: Micros) -> Option<Reading> {
         let recall = |memory: &mut Memory| {
-            let (age, refusal) = (now.checked_sub(memory.as_of)?, memory.refusal.as_mut()?);
+            let age = now.checked_sub(memory.as_of)?;
+            let refusal = memory.refusal.as_mut().filter(|refusal| refusal.streak >= FLOOD_FROM)?;
             // A log's reading knows the wait for one cost only.
             let exact = terms.limit.algorithm != Algorithm::SlidingWindowLog || terms.needed() == refusal.needed;
             let reading =
@@ -86,17 +90,23 @@ impl Refusals {
         if known.is_some_and(|known| asked_at < known.as_of) {
             return;
         }
-        let known_need =
-            known.and_then(|known| known.refusal.as_ref()).filter(|known| now < known.ends).map(|known| known.needed);
+        let known = known.and_then(|known| known.refusal.as_ref()).filter(|known| now < known.ends);
         if reading.fits {
-            if known_need.is_some_and(|needed| needed <= terms.needed()) {
+            if known.is_some_and(|known| known.needed <= terms.needed()) {
                 shard.remove(key);
             }
-        } else if known_need.is_none_or(|needed| terms.needed() <= needed) {
-            let (lasts, limit) = (reading.snapshot.retry_after(terms, reading.now), terms.limit.clone());
-            let ends = now.saturating_add(lasts);
-            let refusal =
-                Refusal { reading: *reading, limit, needed: terms.needed(), learned_at: now, ends, renewing: false };
+        } else if known.is_none_or(|known| terms.needed() <= known.needed) {
+            let lasts = reading.snapshot.retry_after(terms, reading.now);
+            let streak = known.filter(|known| now < known.learned_at + FRESH_FOR).map_or(0, |known| known.streak);
+            let refusal = Refusal {
+                reading: *reading,
+                limit: terms.limit.clone(),
+                needed: terms.needed(),
+                learned_at: now,
+                ends: now.saturating_add(lasts),
+                streak: streak.saturating_add(1),
+                renewing: false,
+            };
             shard.insert(key, Memory { as_of: asked_at, refusal: Some(refusal) }, now, lasts, lasts as f32);
         }
     }

@@ -25,6 +25,11 @@ impl Places {
         self.keys.iter().find(|(known, _)| *known == key).map_or(self.start, |(_, at)| *at)
     }
 
+    /// Whether required text is empty or absent, rather than faulty and so reported already.
+    pub(super) fn lacks(&self, key: &str, text: Option<&String>) -> bool {
+        text.map_or(!self.has(key), String::is_empty)
+    }
+
     pub(super) fn has(&self, key: &str) -> bool {
         self.keys.iter().any(|(known, _)| *known == key)
     }
@@ -39,7 +44,8 @@ pub struct FileSpec {
     #[schemars(skip)]
     pub places: Places,
     /// The `domain` of Envoy's rate-limit filter.
-    pub domain: String,
+    #[schemars(required)]
+    pub domain: Option<String>,
     /// The algorithm of this file's limits, unless they name their own.
     pub algorithm: Option<Algorithm>,
     /// Rules for the first entry of a descriptor.
@@ -53,8 +59,8 @@ pub struct NodeSpec {
     #[schemars(skip)]
     pub places: Places,
     /// The entry's key.
-    #[schemars(extend("type" = ["string", "number", "boolean"]))]
-    pub key: String,
+    #[schemars(required, extend("type" = ["string", "number", "boolean"]))]
+    pub key: Option<String>,
     /// The entry's value; each `*` matches any text. Without `value`, `cidr` or `regex`, every value matches.
     #[schemars(extend("type" = ["string", "number", "boolean", "null"]))]
     pub value: Option<String>,

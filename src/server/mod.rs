@@ -2,6 +2,7 @@
 
 mod address;
 pub mod admin;
+mod client_tls;
 mod decider;
 mod feed;
 mod grpc;
@@ -19,6 +20,7 @@ use std::time::Duration;
 
 pub use address::Address;
 use anyhow::{Context, Result, bail, ensure};
+pub use client_tls::ClientTls;
 pub use decider::MAX_REQUEST_BYTES;
 pub use feed::{Feed, PolicySettings};
 pub use grpc::{PATH as SHOULD_RATE_LIMIT_PATH, frame};
@@ -29,7 +31,7 @@ pub use settings::{
 pub use tls::install_crypto_provider;
 use tokio_util::sync::{CancellationToken, DropGuard};
 pub use wire::{HeaderStyle, ResponseSettings};
-pub use xds::{ClientTls, XdsSettings};
+pub use xds::XdsSettings;
 
 use self::address::Listener;
 use self::decider::Decider;

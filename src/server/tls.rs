@@ -25,12 +25,16 @@ pub fn install_crypto_provider() {
 }
 
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds in seconds with any C compiler")]
-fn provider() -> CryptoProvider {
+pub(super) fn provider() -> CryptoProvider {
     rustls::crypto::ring::default_provider()
 }
 
 pub(super) fn read(path: &PathBuf) -> Result<Vec<u8>> {
     std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))
+}
+
+pub(super) fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>> {
+    Ok(CertificateDer::pem_slice_iter(pem).collect::<Result<_, _>>()?)
 }
 
 #[derive(PartialEq)]
@@ -99,7 +103,6 @@ impl Pem {
     }
 
     fn config(&self) -> Result<ServerConfig> {
-        let certificates = |pem| CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>();
         let verifier = match &self.client_ca {
             None => WebPkiClientVerifier::no_client_auth(),
             Some(pem) => {

@@ -4,4 +4,27 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod admin;
+mod bench;
+mod cluster;
+mod commands;
+mod connections;
+mod control_plane;
+mod drop_in;
 mod envoy;
+mod lifecycle;
+mod load;
+mod metrics;
+mod protocol;
+mod redis_access;
+mod redis_outages;
+mod settings;
+mod tls;
+mod traces;
+mod xds;
+
+/// The domain `test`, with so many requests a year for each `user` and each `tenant`, so that nothing refills.
+fn yearly(count: u64) -> String {
+    let limit = format!("rate_limit: {{unit: year, requests_per_unit: 1, burst: {count}}}");
+    format!("domain: test\ndescriptors:\n  - {{key: user, {limit}}}\n  - {{key: tenant, {limit}}}\n")
+}

@@ -13,7 +13,9 @@ impl Pki {
         let mut parameters = CertificateParams::default();
         parameters.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         parameters.distinguished_name.push(DnType::CommonName, folder.path().to_str().unwrap());
-        let authority = CertifiedIssuer::self_signed(parameters, KeyPair::generate().unwrap()).unwrap();
+        let authority =
+            CertifiedIssuer::self_signed(parameters, KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap())
+                .unwrap();
         let pki = Self { authority, folder };
         pki.write("ca.crt", &pki.authority.pem());
         pki
@@ -25,7 +27,7 @@ impl Pki {
 
     /// Returns the paths of a certificate for `name`, and of its key.
     pub fn issue(&self, name: &str) -> (String, String) {
-        let key = KeyPair::generate().unwrap();
+        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
         let certificate = CertificateParams::new([name.to_owned()]).unwrap().signed_by(&key, &self.authority).unwrap();
         (
             self.write(&format!("{name}.crt"), &certificate.pem()),

@@ -40,12 +40,13 @@ impl Policy {
         let mut tops: Vec<Siblings> = Vec::new();
         for file in files {
             diagnostics.enter(&file.name);
-            if file.domain.is_empty() {
+            if file.places.lacks("domain", file.domain.as_ref()) {
                 let fix = "add `domain: NAME`, with the domain of Envoy's rate-limit filter";
                 diagnostics.error(file.places.of("domain"), "the file has no `domain`", fix);
             }
-            let domain = *policy.domain_by_name.entry(file.domain.as_bytes().into()).or_insert_with(|| {
-                policy.domains.push(Domain { name: file.domain, index: tops.len(), top: Level::default() });
+            let name = file.domain.unwrap_or_default();
+            let domain = *policy.domain_by_name.entry(name.as_bytes().into()).or_insert_with(|| {
+                policy.domains.push(Domain { name, index: tops.len(), top: Level::default() });
                 tops.push(Siblings::default());
                 tops.len() - 1
             });
@@ -90,7 +91,7 @@ impl Compiler<'_> {
         let selector = selector::read(&spec, self.diagnostics);
         let (valid, selector) = (selector.is_some(), selector.unwrap_or(super::Selector::Any));
         self.policy.nodes.push(Node {
-            key: std::mem::take(&mut spec.key),
+            key: spec.key.take().unwrap_or_default(),
             rules: Vec::new(),
             exempt: spec.exempt == Some(true),
             shadow: spec.shadow_mode == Some(true),

@@ -16,7 +16,10 @@ pub(super) fn read(spec: &NodeSpec, diagnostics: &mut Diagnostics) -> Option<Sel
     };
     let value = spec.value.as_ref().filter(|value| !value.is_empty());
     let selector = match (value, &spec.cidr, &spec.regex) {
-        _ if spec.key.is_empty() => refuse("key", "this rule has no `key`", "add the key of the descriptor's entry"),
+        _ if places.lacks("key", spec.key.as_ref()) => {
+            refuse("key", "this rule has no `key`", "add the key of the descriptor's entry")
+        }
+        _ if spec.key.is_none() => None,
         (Some(value), None, None) if value.contains('*') => Some(Selector::Wildcard(value.clone())),
         (Some(value), None, None) => Some(Selector::Exact(value.clone())),
         (None, Some(ranges), None) if ranges.is_empty() => refuse("cidr", "`cidr` is empty", "list a range"),

@@ -26,7 +26,7 @@ pub(super) fn file(source: &SourceFile, diagnostics: &mut Diagnostics) -> Option
     let mut fields = Fields::new(&root, Section::File, diagnostics)?;
     Some(FileSpec {
         name: source.name.clone(),
-        domain: fields.value("domain", values::text).unwrap_or_default(),
+        domain: fields.value("domain", values::text),
         algorithm: fields.value("algorithm", algorithm),
         descriptors: fields.list("descriptors", node),
         places: fields.finish(),
@@ -36,7 +36,7 @@ pub(super) fn file(source: &SourceFile, diagnostics: &mut Diagnostics) -> Option
 fn node(yaml: &Yaml, diagnostics: &mut Diagnostics) -> Option<NodeSpec> {
     let mut fields = Fields::new(yaml, Section::Descriptor, diagnostics)?;
     Some(NodeSpec {
-        key: fields.value("key", values::text).unwrap_or_default(),
+        key: fields.value("key", values::text),
         value: fields.value("value", values::text),
         cidr: fields.value("cidr", values::texts),
         ipv6_prefix: fields.count("ipv6_prefix"),

@@ -3,23 +3,22 @@
 mod resources;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use jiff::fmt::serde::unsigned_duration::friendly::compact::required as duration;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::metadata::MetadataMap;
-use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
+use tonic::transport::Endpoint;
 
 use super::wire::proto::envoy::config::core::v3::Node;
 use super::wire::proto::envoy::service::discovery::v3::DiscoveryRequest;
 use super::wire::proto::envoy::service::discovery::v3::aggregated_discovery_service_client::AggregatedDiscoveryServiceClient;
 use super::wire::proto::google::rpc;
-use super::{feed, tls, wire};
+use super::{ClientTls, feed, wire};
 use crate::limiter::Engine;
 use crate::policy::Defaults;
 use crate::store::redis::Secret;
@@ -56,44 +55,6 @@ impl Default for XdsSettings {
             max_backoff: Duration::from_secs(15),
             max_message_bytes: 64 << 20,
         }
-    }
-}
-
-/// PEM files, read again on each connect. Naming any turns TLS on.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct ClientTls {
-    pub enabled: bool,
-    /// Trusted instead of the system's authorities.
-    pub ca_file: Option<PathBuf>,
-    pub cert_file: Option<PathBuf>,
-    pub key_file: Option<PathBuf>,
-    /// The name that the server's certificate must have, if not its host's.
-    pub server_name: Option<String>,
-}
-
-impl ClientTls {
-    /// `address` is `host:port`.
-    pub fn endpoint(&self, address: &str) -> Result<Endpoint> {
-        let endpoint = |scheme| {
-            Endpoint::from_shared(format!("{scheme}://{address}"))
-                .with_context(|| format!("{} is not HOST:PORT", quoted(address)))
-        };
-        if *self == Self::default() {
-            return endpoint("http");
-        }
-        let mut config = match &self.ca_file {
-            Some(file) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(tls::read(file)?)),
-            None => ClientTlsConfig::new().with_native_roots(),
-        };
-        match (&self.cert_file, &self.key_file) {
-            (Some(cert), Some(key)) => config = config.identity(Identity::from_pem(tls::read(cert)?, tls::read(key)?)),
-            (None, None) => {}
-            _ => bail!("a client certificate and its key must be given together"),
-        }
-        if let Some(name) = &self.server_name {
-            config = config.domain_name(name);
-        }
-        Ok(endpoint("https")?.tls_config(config)?)
     }
 }
 

@@ -19,7 +19,7 @@ pub(super) fn load(response: DiscoveryResponse, defaults: &Defaults) -> Loaded {
         match RateLimitConfig::decode(&resource.value[..]).ok().filter(|_| resource.type_url == TYPE_URL) {
             Some(config) => files.push(FileSpec {
                 name: format!("xDS resource {}", config.name).into(),
-                domain: config.domain,
+                domain: Some(config.domain),
                 descriptors: Some(config.descriptors.into_iter().map(node).collect()),
                 ..FileSpec::default()
             }),
@@ -36,7 +36,7 @@ pub(super) fn load(response: DiscoveryResponse, defaults: &Defaults) -> Loaded {
 
 fn node(descriptor: RateLimitDescriptor) -> NodeSpec {
     NodeSpec {
-        key: descriptor.key,
+        key: Some(descriptor.key),
         value: Some(descriptor.value),
         rate_limit: descriptor.rate_limit.map(limit),
         descriptors: Some(descriptor.descriptors.into_iter().map(node).collect()),

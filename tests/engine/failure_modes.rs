@@ -1,0 +1,87 @@
+//! The memory of refusals, and answers while Redis is away.
+
+use penstock::clock::SECOND;
+use penstock::limiter::{Request, Undecided};
+
+use crate::rig::{MINUTE, Rig, costing, descriptor, refund, retry_after};
+use crate::support::Redis;
+
+const LOGIN: &str = "{key: login, rate_limit: {period: 15m, requests_per_unit: 2, algorithm: sliding_window_log}}";
+const USER: &str = "{key: user, rate_limit: {unit: minute, requests_per_unit: 3}}";
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn a_refused_flood_reaches_redis_once_in_fifty_milliseconds() {
+    let redis = Redis::start();
+    let rig = Rig::new(Some(&redis), &[USER]).await;
+    assert_eq!(rig.passing(20, &["user"]).await, 3);
+    let before = redis.script_calls();
+    for elapsed in (1_000..=SECOND).step_by(1_000) {
+        rig.advance(1_000);
+        assert_eq!(retry_after(&rig.ask(&["user"]).await), 20 * SECOND - elapsed);
+    }
+    assert_eq!(redis.script_calls() - before, 20);
+}
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn a_remembered_refusal_hides_nothing_that_matters() {
+    let redis = Redis::start();
+    let [here, elsewhere] = [Rig::new(Some(&redis), &[USER]).await, Rig::new(Some(&redis), &[USER]).await];
+    let heavy = Request { cost: 2, ..Request::new("test", [descriptor("user")]) };
+    for call in 0..20 {
+        assert_eq!(here.limiter.decide(&heavy, None).await.unwrap().is_allowed(), call == 0);
+    }
+    assert_eq!(here.passing(20, &["user"]).await, 1, "a smaller cost");
+
+    elsewhere.send([refund("user", 1)]).await;
+    here.advance(100_000);
+    assert_eq!(here.passing(20, &["user"]).await, 1, "another replica's refund, after 100 ms");
+
+    here.limiter.reset("test", descriptor("user")).await.unwrap();
+    here.advance(1);
+    assert_eq!(here.passing(20, &["user"]).await, 3, "a reset");
+
+    here.send([costing("user", 2)]).await;
+    assert_eq!(here.limiter.inspect("test", descriptor("user")).await.unwrap()[0].used, 5, "a reported cost");
+}
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn locally_a_refused_caller_stays_refused_and_others_get_one_more_capacity() {
+    let mut redis = Redis::start();
+    let rig = Rig::new(Some(&redis), &[LOGIN, USER]).await;
+    assert_eq!([rig.passing(3, &["login"]).await, rig.passing(2, &["user"]).await], [2, 2]);
+    redis.process.kill();
+    rig.advance(14 * MINUTE);
+    assert_eq!(retry_after(&rig.ask(&["login", "user"]).await), MINUTE);
+    assert_eq!(rig.passing(5, &["user"]).await, 3, "and the refusal above spent nothing");
+    rig.advance(MINUTE);
+    assert_eq!(rig.passing(3, &["login"]).await, 2);
+}
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn each_rule_has_its_own_failure_mode() {
+    let mut redis = Redis::start();
+    redis.process.kill();
+    let rule = |key, mode, more| {
+        format!("{{key: {key}, rate_limit: {{unit: hour, requests_per_unit: 2, on_store_failure: {mode}}}, {more}}}")
+    };
+    let shadow = "shadow_mode: true";
+    let rules = [
+        rule("local", "local", ""),
+        rule("allow", "allow", ""),
+        rule("deny", "deny", ""),
+        rule("error", "error", ""),
+        rule("trial", "error", shadow),
+        rule("trial2", "deny", shadow),
+    ];
+    let rig = Rig::new(Some(&redis), &rules.each_ref().map(String::as_str)).await;
+    assert_eq!(rig.passing(5, &["allow", "trial", "trial2"]).await, 5);
+    assert_eq!(rig.passing(5, &["deny", "local"]).await, 0);
+    let failing = Request::new("test", [descriptor("error"), descriptor("local")]);
+    assert_eq!(rig.limiter.decide(&failing, None).await, Err(Undecided::StoreFailed));
+    assert_eq!(rig.passing(5, &["local", "allow"]).await, 2);
+    assert_eq!(rig.passing(1, &["error", "local"]).await, 0, "a certain refusal comes before an error");
+}

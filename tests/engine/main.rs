@@ -1,0 +1,21 @@
+//! The library, with an injected clock. Whatever a store takes part in runs on both.
+#![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+#[macro_use]
+mod rig;
+
+mod arbitrary_input;
+mod costs;
+mod deciding;
+mod failure_modes;
+mod loading;
+mod lua_equals_rust;
+mod matching;
+mod memory;
+mod rule_kinds;
+mod stored_format;
+mod vectors;
+mod watching;
