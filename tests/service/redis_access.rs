@@ -4,7 +4,7 @@ use crate::support::{Penstock, Pki, Redis, eventually, free_port};
 use crate::yearly;
 
 /// The least that Penstock's user needs, as the manual gives it.
-const ACL: &str = "~penstock:* +ping +select +eval +evalsha +time +mget +set +del +llen +lindex +ltrim +rpush +pexpireat +cluster|slots +asking";
+const ACL: &str = "~penstock:* +ping +select +eval +evalsha +time +mget +set +del +llen +lrange +lindex +ltrim +rpush +pexpireat +cluster|slots +asking";
 
 /// Under `deny`, a call passes only if Redis decided it.
 fn serve(settings: &[(&str, &str)]) -> Penstock {

@@ -11,7 +11,6 @@ use crate::store::{Charge, CounterKey, Reading, Readings};
 
 /// How many of the latest distinct terms a charge is compared with before its own are sent.
 const TERMS_LOOKBACK: usize = 8;
-const BYTES_PER_READING: usize = 25;
 
 /// What time it is for a batch.
 #[derive(Clone, Copy)]
@@ -81,7 +80,8 @@ fn put_terms(out: &mut Vec<u8>, Charge { terms, role, .. }: &Charge, now: Micros
         Action::Refund => (1, [0; 3]),
         Action::GiveBack(charged) => (2, charged.0),
     };
-    out.put_slice(&[limit.algorithm as u8, action, *role as u8, terms.own.into(), terms.always.into()]);
+    out.put_slice(&[limit.algorithm as u8, action, *role as u8]);
+    out.put_slice(&[terms.own, terms.always, limit.calendar.is_some()].map(u8::from));
     for number in [limit.count, limit.capacity, limit.period.micros(), terms.cost, terms.ahead] {
         out.put_f64_le(number as f64);
     }
@@ -91,21 +91,32 @@ fn put_terms(out: &mut Vec<u8>, Charge { terms, role, .. }: &Charge, now: Micros
 
 pub(super) struct Reply<'a> {
     pub now: Micros,
-    rest: &'a [u8],
+    snapshots: &'a [u8],
+    /// The charges that were not spent: each one's number, and whether it fit.
+    unspent: &'a [u8],
+    taken: usize,
 }
 
 impl<'a> Reply<'a> {
-    /// `None` unless the reply has exactly a reading for each charge.
-    pub fn new(mut rest: &'a [u8], charges: usize) -> Option<Self> {
-        (rest.len() == 8 + charges * BYTES_PER_READING).then(|| Self { now: get_number(&mut rest), rest })
+    /// `None` unless the reply has a snapshot for each charge.
+    pub fn new(reply: &'a [u8], charges: usize) -> Option<Self> {
+        let (mut snapshots, unspent) = reply.split_at_checked(8 + charges * size_of::<Snapshot>())?;
+        Some(Self { now: get_number(&mut snapshots), snapshots, unspent, taken: 0 })
     }
 
     /// The readings of the next request.
     pub fn take(&mut self, charges: usize) -> Readings {
         let read = |_| {
-            let verdict = self.rest.get_u8();
-            let snapshot = Snapshot(std::array::from_fn(|_| get_number(&mut self.rest)));
-            Some(Reading { fits: verdict != b'0', spent: verdict == b'2', snapshot, now: self.now })
+            let snapshot = Snapshot(std::array::from_fn(|_| get_number(&mut self.snapshots)));
+            let (fits, spent) = match self.unspent {
+                [low, high, fits, rest @ ..] if usize::from(u16::from_le_bytes([*low, *high])) == self.taken => {
+                    self.unspent = rest;
+                    (*fits == 1, false)
+                }
+                _ => (true, true),
+            };
+            self.taken += 1;
+            Some(Reading { fits, spent, snapshot, now: self.now })
         };
         (0..charges).map(read).collect()
     }

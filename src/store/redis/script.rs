@@ -8,6 +8,7 @@ pub(super) const SOURCE: &str = concat!(
     include_str!("lua/fixed_window.lua"),
     include_str!("lua/sliding_counter.lua"),
     include_str!("lua/sliding_log.lua"),
+    include_str!("lua/counter.lua"),
     include_str!("lua/decide.lua"),
 );
 

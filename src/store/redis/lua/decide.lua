@@ -3,163 +3,130 @@
 -- KEYS     the distinct counters
 -- ARGV[1]  the time, in tests; otherwise empty
 -- ARGV[2]  the distinct terms, and ARGV[3] the charges, as batch.rs packs them
--- Returns the time, then for each charge a verdict byte and the ledger that judged it.
---
--- A counter is stored as its `used` ledger, followed by `reported` only while the two differ.
+-- Returns the time, for each charge the ledger that judged it, and then the number of each charge that was not
+-- spent, with whether it fit.
 
-local ALGORITHMS = { bucket, bucket, bucket, fixed_window, sliding_log, sliding_counter }
-local SPEND, REFUND, GIVE_BACK = 0, 1, 2
+local FIXED_WINDOW, LOG, SLIDING_COUNTER = 4, 5, 6
 local ENFORCED, QUOTA = 0, 1
-local LAST_OF_DESCRIPTOR, LAST_OF_REQUEST = 1, 2
-local NO_ROOM, UNSPENT, SPENT = '0', '1', '2'
+local LAST_OF_REQUEST = 2
+local TERMS_BYTES = 102
 
-local function three_numbers(packed, position)
-  local a, b, c = unpack_from('<ddd', packed, position)
-  return { a, b, c }
-end
-
-local all_terms = {}
+local all_terms, algorithms = {}, { false, false, false, false, false, false }
 do
-  local packed, position = ARGV[2], 1
-  while position <= #packed do
-    local algorithm, action, role, own, always, count, capacity, period, cost, ahead, max_delay, extras =
-      unpack_from('<BBBBBdddddd', packed, position)
+  local packed = ARGV[2]
+  for start = 1, #packed, TERMS_BYTES do
+    local number, action, role, own, always, calendar = byte(packed, start, start + 5)
+    local count, capacity, period, cost, ahead, max_delay, extra = unpack_from('<dddddd', packed, start + 6)
+    algorithms[number] = algorithms[number]
+      or number == FIXED_WINDOW and load_fixed_window()
+      or number == LOG and load_sliding_log()
+      or number == SLIDING_COUNTER and load_sliding_counter()
+      or load_bucket()
     all_terms[#all_terms + 1] = {
-      algorithm = ALGORITHMS[algorithm], action = action, role = role, own = own == 1, always = always == 1,
-      count = count, capacity = capacity, period = period, cost = cost, ahead = ahead, needed = ahead + max(cost, 1),
-      max_delay = max_delay >= 0 and max_delay,
-      boundaries = ALGORITHMS[algorithm] == fixed_window and three_numbers(packed, extras),
-      charged = action == GIVE_BACK and three_numbers(packed, extras + 24),
+      algorithm = algorithms[number], action = action, role = role, own = own == 1, always = always == 1,
+      count = count, capacity = capacity, period = period, cost = cost, ahead = ahead,
+      needed = ahead + (cost > 0 and cost or 1), max_delay = max_delay >= 0 and max_delay,
+      boundaries = calendar == 1 and { unpack_from('<ddd', packed, extra) },
+      charged = action == GIVE_BACK and { unpack_from('<ddd', packed, extra + LEDGER_BYTES) },
     }
-    position = extras + 48
   end
 end
 
--- All by the counter's place in KEYS. A log is no string, so MGET passes over it.
-local keys = KEYS
-local stored = call('MGET', unpack(keys))
-local used, reported, changed_by = {}, {}, {}
-
-local function open(counter, terms)
-  local algorithm, value = terms.algorithm, stored[counter]
-  if algorithm == sliding_log then
-    used[counter], reported[counter] = sliding_log.open(keys[counter], terms)
-    return used[counter]
-  end
-  local ledger
-  if value then
-    local a, b, c, position = unpack_from('<ddd', value)
-    ledger = { a, b, c }
-    if #value > position then
-      reported[counter] = three_numbers(value, position)
-      algorithm.advance(reported[counter], terms)
-    end
-  else
-    ledger = { 0, 0, 0 }
-  end
-  algorithm.advance(ledger, terms)
-  used[counter] = ledger
-  return ledger
-end
-
-local function change(ledger, terms)
-  local algorithm, action, units = terms.algorithm, terms.action, terms.cost
-  if action == SPEND then
-    local room = terms.capacity + terms.count - algorithm.held(ledger, terms)
-    if room > 0 then
-      algorithm.add(ledger, terms, units < room and units or room)
-    end
-  elseif action == REFUND then
-    algorithm.refund(ledger, terms, units)
-  else
-    algorithm.give_back(ledger, terms, units)
-  end
-end
-
--- The twin of Counter::record.
-local function record(counter, terms, admitted)
-  local spares_used = terms.action == SPEND and not (admitted or terms.always)
-  if spares_used and not terms.own then
-    return
-  end
-  local spares_reported = terms.own and terms.action == GIVE_BACK
-  if (spares_used or spares_reported) and not reported[counter] then
-    reported[counter] = { unpack(used[counter]) }
-  end
-  if not spares_used then
-    change(used[counter], terms)
-  end
-  if reported[counter] and not spares_reported then
-    change(reported[counter], terms)
-  end
-  changed_by[counter] = terms
-end
-
-local reply, replied = { pack('<d', now) }, 1
--- The charges of the request in hand.
-local counter_of, terms_of, fits_of, descriptor_fits_of = {}, {}, {}, {}
+local reply, replied, unspent, record = { pack('<d', now), false, false }, 1, nil, nil
+-- Seven values for each charge of the request in hand, which the second pass names.
+local in_hand = { false, false, false, false, false, false, false }
 local charges, position = ARGV[3], 1
 
 while position <= #charges do
-  -- The twin of Ruling::of.
-  local size, judged, all_fit, refused, quota_has_room = 0, 0, true, false, nil
+  -- The first pass is the twin of Ruling::of.
+  local top, judged, all_fit, refused, quota_has_room = 0, 0, true, false, nil
   repeat
-    local counter, terms_index, ending
-    counter, terms_index, ending, position = unpack_from('<HHB', charges, position)
-    local terms = all_terms[terms_index]
-    local ledger = used[counter] or open(counter, terms)
-    ledger = not terms.own and reported[counter] or ledger
-    local fits = terms.action ~= SPEND
-      or (terms.algorithm.held(ledger, terms) + terms.needed <= terms.capacity
-        and (not terms.max_delay or turn_comes_in_time(ledger, terms)))
-    size, all_fit = size + 1, all_fit and fits
-    counter_of[size], terms_of[size], fits_of[size] = counter, terms, fits
-    if ending >= LAST_OF_DESCRIPTOR then
-      for index = judged + 1, size do
-        descriptor_fits_of[index] = all_fit
+    local counter, counter_high, terms_number, terms_high, ending = byte(charges, position, position + 4)
+    position, counter = position + 5, counter + 256 * counter_high
+    local terms, value = all_terms[terms_number + 256 * terms_high], stored[counter]
+    local algorithm, spends = terms.algorithm, terms.action == SPEND
+    local a, b, c, held
+    if algorithm.open then
+      stored[counter] = value or algorithm.open(terms, keys[counter])
+      held = algorithm.held(stored[counter], terms.own and USED or REPORTED)
+    elseif value then
+      a, b, c, held = algorithm.advance(terms, unpack_from('<ddd', value, terms.own and 1 or #value - LEDGER_BYTES + 1))
+    else
+      a, b, c, held = algorithm.advance(terms, 0, 0, 0)
+    end
+    local fits = held + terms.needed <= terms.capacity or not spends
+    if fits and terms.max_delay then
+      -- The request's turn in a leaky bucket must come within the time that its caller will wait.
+      local most, most_parts = mul_div(terms.max_delay, terms.count, terms.period)
+      fits = a + terms.ahead < most or (a + terms.ahead == most and b <= most_parts)
+    end
+    -- The usual case is worked out here, while the ledger is at hand: a cost that fits, on ledgers that are the same.
+    local spent_value, spent_empty_at = false, false
+    if fits and spends and a and terms.cost > 0 and (not value or #value == LEDGER_BYTES) then
+      a = a + terms.cost
+      spent_value, spent_empty_at = pack('<ddd', a, b, c), algorithm.empty_at(terms, a, b, c)
+    end
+    in_hand[top + 1], in_hand[top + 2], in_hand[top + 3], in_hand[top + 4] = counter, terms, fits, value
+    in_hand[top + 5], in_hand[top + 6], in_hand[top + 7] = spent_value, spent_empty_at, true
+    top, all_fit = top + 7, all_fit and fits
+    if ending > 0 then
+      if not all_fit then
+        refused = refused or terms.role == ENFORCED
+        for index = judged + 7, top, 7 do
+          in_hand[index] = false
+        end
       end
-      if terms.role == ENFORCED then
-        refused = refused or not all_fit
-      elseif terms.role == QUOTA then
+      if terms.role == QUOTA then
         quota_has_room = quota_has_room or all_fit
       end
-      judged, all_fit = size, true
+      judged, all_fit = top, true
     end
   until ending == LAST_OF_REQUEST
 
   local admitted = not refused and quota_has_room ~= false
-  for index = 1, size do
-    local counter, terms, spent = counter_of[index], terms_of[index], admitted and descriptor_fits_of[index]
-    if terms.cost > 0 then
-      record(counter, terms, spent)
-    end
-    local ledger = not terms.own and reported[counter] or used[counter]
-    reply[replied + 1] = spent and SPENT or fits_of[index] and UNSPENT or NO_ROOM
-    if terms.algorithm == sliding_log then
-      reply[replied + 2] = pack('<ddd', sliding_log.summary(ledger, terms))
+  for at = 0, top - 1, 7 do
+    local counter, value_before, spent_value, descriptor_fits =
+      in_hand[at + 1], in_hand[at + 4], in_hand[at + 5], in_hand[at + 7]
+    local spent = admitted and descriptor_fits
+    replied = replied + 1
+    -- The value has changed since the first pass if the request names this counter twice.
+    if spent and spent_value and stored[counter] == value_before then
+      local spent_empty_at = in_hand[at + 6]
+      stored[counter], empty_at[counter], reply[replied] = spent_value, spent_empty_at, spent_value
     else
-      reply[replied + 2] = pack('<ddd', ledger[1], ledger[2], ledger[3])
+      local terms, fits = in_hand[at + 2], in_hand[at + 3]
+      record = record or load_record()
+      reply[replied] = record(terms, counter, spent)
+      if not spent then
+        unspent = unspent or {}
+        unspent[#unspent + 1] = pack('<HB', replied - 2, fits and 1 or 0)
+      end
     end
-    replied = replied + 2
   end
 end
 
+-- Turning a number into text costs as much as a decision, so expiries are whole seconds and remembered.
+local expiries, latest = {}, now + 100 * 365 * 86400e6
 for counter = 1, #keys do
-  local terms, ledger, other = changed_by[counter], used[counter], reported[counter]
-  if terms and terms.algorithm == sliding_log then
-    sliding_log.save(ledger, terms)
-  elseif terms then
-    local value, empty_at = pack('<ddd', ledger[1], ledger[2], ledger[3]), terms.algorithm.empty_at(ledger, terms)
-    local other_value = other and pack('<ddd', other[1], other[2], other[3])
-    if other and other_value ~= value then
-      value, empty_at = value .. other_value, max(empty_at, terms.algorithm.empty_at(other, terms))
-    end
-    if empty_at > now then
-      call('SET', keys[counter], value, 'PXAT', expiry_ms(empty_at))
+  local at, value = empty_at[counter], stored[counter]
+  local is_log = at == CHANGED_LOG
+  if is_log then
+    at = algorithms[LOG].save(value)
+  end
+  if at == 0 then
+    call('DEL', keys[counter])
+  elseif at then
+    local second = ((at < latest and at or latest) + expiry_shift_us) / 1e6 + 1
+    second = second - second % 1
+    local expiry_ms = expiries[second] or string.format('%d000', second)
+    expiries[second] = expiry_ms
+    if is_log then
+      call('PEXPIREAT', keys[counter], expiry_ms)
     else
-      call('DEL', keys[counter])
+      call('SET', keys[counter], value, 'PXAT', expiry_ms)
     end
   end
 end
 
-return table.concat(reply)
+reply[replied + 1] = unspent and table.concat(unspent)
+return table.concat(reply, '', 1, unspent and replied + 1 or replied)

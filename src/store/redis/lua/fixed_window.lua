@@ -1,37 +1,27 @@
 -- Fixed window. The ledger is the count, nothing, and the window's end.
-local fixed_window = { add = bucket.add }
-
-local function window_end(terms)
-  -- The service passes the calendar's boundaries around what it believes the time to be.
-  for _, boundary in ipairs(terms.boundaries) do
-    if boundary > now then
-      return boundary
+local function load_fixed_window()
+  local function advance(terms, count, _, ends)
+    if now < ends then
+      return count, 0, ends, count
     end
+    -- The service passes the calendar's boundaries around what it believes the time to be.
+    local boundaries = terms.boundaries
+    for index = 1, boundaries and 3 or 0 do
+      if boundaries[index] > now then
+        return 0, 0, boundaries[index], 0
+      end
+    end
+    return 0, 0, now - now % terms.period + terms.period, 0
   end
-  return now - math.fmod(now, terms.period) + terms.period
-end
 
-function fixed_window.advance(ledger, terms)
-  if now >= ledger[3] then
-    terms.window_end = terms.window_end or window_end(terms)
-    ledger[1], ledger[3] = 0, terms.window_end
+  local function undo(terms, count, _, ends)
+    local still_held = not terms.charged or terms.charged[3] == ends
+    return still_held and math.max(0, count - terms.cost) or count, 0, ends
   end
-end
 
-function fixed_window.held(ledger)
-  return ledger[1]
-end
-
-function fixed_window.refund(ledger, _, units)
-  ledger[1] = max(0, ledger[1] - units)
-end
-
-function fixed_window.give_back(ledger, terms, units)
-  if terms.charged[3] == ledger[3] then
-    fixed_window.refund(ledger, terms, units)
+  local function empty_at(_, count, _, ends)
+    return count > 0 and ends or 0
   end
-end
 
-function fixed_window.empty_at(ledger)
-  return ledger[1] > 0 and ledger[3] or 0
+  return { advance = advance, undo = undo, empty_at = empty_at }
 end

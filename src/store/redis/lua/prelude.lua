@@ -1,14 +1,16 @@
 -- The files of this folder are joined into one script, in the order that script.rs lists.
 --
--- Each algorithm is a table of functions over a ledger, with the same meaning as in src/algorithm:
---   advance(ledger, terms)          brings it up to now
---   held(ledger, terms)             units in use, rounded up
---   add, refund, give_back(ledger, terms, units)
---   empty_at(ledger, terms)         when nothing will be in use; not after now if nothing is
--- A ledger is the three numbers of a Rust Snapshot. Times are in microseconds.
+-- A ledger is the three numbers of a Rust Snapshot, passed around bare because a table for each would cost more than
+-- the arithmetic. Each algorithm but the log is a table of functions with the same meaning as in src/algorithm:
+--   advance(terms, ledger)   the ledger as of now, and then the units in use, rounded up
+--   undo(terms, ledger)      the ledger after a give-back if `terms.charged` is set, or else a refund
+--   empty_at(terms, ledger)  when nothing will be in use; 0 if nothing is
+-- A cost is added to the first number. Times are in microseconds.
+--
+-- Redis makes every function anew on each call, and a small batch would spend most of its time on that. So whatever a
+-- call may not need is made by a `load_` function.
 
-local call, pack, unpack_from = redis.call, struct.pack, struct.unpack
-local floor, max, min = math.floor, math.max, math.min
+local call, pack, unpack_from, byte = redis.call, struct.pack, struct.unpack, string.byte
 
 local now = tonumber(ARGV[1])
 -- Redis cannot be made to follow a test's clock, so a test's keys get a real day before they expire.
@@ -23,32 +25,27 @@ do
   end
 end
 
-local EXACT_BELOW = 2 ^ 53
-local LATEST_EXPIRY_US = now + 100 * 365 * 86400e6
-
--- Returns the double nearest to a * b, and what it misses by (Dekker's product).
-local function exact_product(a, b)
-  local a_split, b_split = a * 134217729, b * 134217729
-  local a_high, b_high = a_split - (a_split - a), b_split - (b_split - b)
-  local a_low, b_low = a - a_high, b - b_high
-  local product = a * b
-  return product, a_low * b_low - (product - a_high * b_high - a_low * b_high - a_high * b_low)
-end
-
 -- Returns a * b / divisor and its remainder, exactly unless the quotient is past any count.
 local function mul_div(a, b, divisor)
   local product = a * b
-  local quotient = floor(product / divisor)
-  local remainder
-  if product + divisor < EXACT_BELOW then
-    remainder = product - quotient * divisor
-  elseif quotient > EXACT_BELOW / 2 then
-    return quotient, 0
-  else
-    local _, product_error = exact_product(a, b)
-    local multiple, multiple_error = exact_product(quotient, divisor)
-    remainder = (product - multiple) + (product_error - multiple_error)
+  if product < 2 ^ 53 then
+    local remainder = product % divisor
+    return (product - remainder) / divisor, remainder
   end
+  local quotient = math.floor(product / divisor)
+  if quotient > 2 ^ 52 then
+    return quotient, 0
+  end
+  -- The double nearest to x * y, and what it misses by (Dekker's product).
+  local function exact_product(x, y)
+    local x_split, y_split = x * 134217729, y * 134217729
+    local x_high, y_high = x_split - (x_split - x), y_split - (y_split - y)
+    local x_low, y_low, nearest = x - x_high, y - y_high, x * y
+    return nearest, x_low * y_low - (nearest - x_high * y_high - x_low * y_high - x_high * y_low)
+  end
+  local _, product_error = exact_product(a, b)
+  local multiple, multiple_error = exact_product(quotient, divisor)
+  local remainder = (product - multiple) + (product_error - multiple_error)
   while remainder < 0 do
     quotient, remainder = quotient - 1, remainder + divisor
   end
@@ -56,19 +53,4 @@ local function mul_div(a, b, divisor)
     quotient, remainder = quotient + 1, remainder - divisor
   end
   return quotient, remainder
-end
-
--- Turning a number into text costs as much as a decision, so expiries are whole seconds and remembered.
-local expiry_texts = {}
-local function expiry_ms(at_us)
-  if at_us > LATEST_EXPIRY_US then
-    at_us = LATEST_EXPIRY_US
-  end
-  local second = floor((at_us + expiry_shift_us) / 1e6) + 1
-  local text = expiry_texts[second]
-  if not text then
-    text = string.format('%d000', second)
-    expiry_texts[second] = text
-  end
-  return text
 end

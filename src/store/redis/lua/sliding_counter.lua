@@ -1,32 +1,29 @@
 -- Sliding window counter. The ledger is this window's count, the last one's, and this window's start.
-local sliding_counter = { add = bucket.add, refund = fixed_window.refund }
-
-function sliding_counter.advance(ledger, terms)
-  if now >= ledger[3] + terms.period then
-    terms.window_start = terms.window_start or now - math.fmod(now, terms.period)
-    local previous = terms.window_start == ledger[3] + terms.period and ledger[1] or 0
-    ledger[1], ledger[2], ledger[3] = 0, previous, terms.window_start
+local function load_sliding_counter()
+  local function advance(terms, current, previous, starts)
+    local period = terms.period
+    if now >= starts + period then
+      current, previous, starts = 0, now < starts + 2 * period and current or 0, now - now % period
+    end
+    local faded = previous > 0 and now > starts and mul_div(previous, now - starts, period) or 0
+    return current, previous, starts, current + previous - faded
   end
-end
 
-function sliding_counter.held(ledger, terms)
-  if ledger[2] == 0 then
-    return ledger[1]
+  local function undo(terms, current, previous, starts)
+    if not terms.charged or terms.charged[3] == starts then
+      current = math.max(0, current - terms.cost)
+    elseif terms.charged[3] + terms.period == starts then
+      previous = math.max(0, previous - terms.cost)
+    end
+    return current, previous, starts
   end
-  return ledger[1] + ledger[2] - mul_div(ledger[2], max(0, now - ledger[3]), terms.period)
-end
 
-function sliding_counter.give_back(ledger, terms, units)
-  if terms.charged[3] == ledger[3] then
-    ledger[1] = max(0, ledger[1] - units)
-  elseif terms.charged[3] + terms.period == ledger[3] then
-    ledger[2] = max(0, ledger[2] - units)
+  local function empty_at(terms, current, previous, starts)
+    if current > 0 then
+      return starts + 2 * terms.period
+    end
+    return previous > 0 and starts + terms.period or 0
   end
-end
 
-function sliding_counter.empty_at(ledger, terms)
-  if ledger[1] > 0 then
-    return ledger[3] + 2 * terms.period
-  end
-  return ledger[2] > 0 and ledger[3] + terms.period or 0
+  return { advance = advance, undo = undo, empty_at = empty_at }
 end
