@@ -1,0 +1,60 @@
+{{/* Refuses values that the schema allows one by one, but that would not work, or not safely. */}}
+{{- define "penstock.checks" -}}
+{{- $redis := .Values.redis -}}
+{{- $most := ternary .Values.autoscaling.maxReplicas .Values.replicas .Values.autoscaling.enabled | int -}}
+{{- if not (include "penstock.redis" .) -}}
+  {{- if gt $most 1 -}}
+    {{- fail (printf "%d replicas without Redis would each count alone, and admit %d times the limit; set redis.url or redis.urlSecret.name" $most $most) -}}
+  {{- end -}}
+  {{- if or $redis.username $redis.passwordSecret.name $redis.sentinelPasswordSecret.name -}}
+    {{- fail "there are Redis credentials but no Redis; set redis.url or redis.urlSecret.name" -}}
+  {{- end -}}
+{{- end -}}
+{{- if and $redis.url $redis.urlSecret.name -}}
+  {{- fail "set redis.url or redis.urlSecret.name, not both" -}}
+{{- end -}}
+{{- if and (contains "@" $redis.url) (not (hasPrefix "redis+unix:///" $redis.url)) -}}
+  {{- fail "redis.url goes into a ConfigMap, so it must hold no credentials; use redis.username and redis.passwordSecret, or redis.urlSecret" -}}
+{{- end -}}
+
+{{- if gt (len (compact (list .Values.policy.files .Values.policy.existingConfigMap (include "penstock.xds" .)))) 1 -}}
+  {{- fail "set only one of policy.files, policy.existingConfigMap and settings.policy.xds.server" -}}
+{{- end -}}
+{{- if and .Values.admin.expose (not .Values.admin.tokenSecret.name) -}}
+  {{- fail "the admin port can reset counters, so admin.expose needs admin.tokenSecret.name" -}}
+{{- end -}}
+{{- if and .Values.networkPolicy.enabled (not .Values.networkPolicy.grpcFrom) (not .Values.networkPolicy.httpFrom) -}}
+  {{- fail "this NetworkPolicy would shut every caller out; name your proxies in networkPolicy.grpcFrom" -}}
+{{- end -}}
+{{- if .Values.autoscaling.enabled -}}
+  {{- if gt (int .Values.autoscaling.minReplicas) $most -}}
+    {{- fail "autoscaling.minReplicas is above autoscaling.maxReplicas" -}}
+  {{- end -}}
+  {{- if not (or (dig "requests" "cpu" "" .Values.resources) (dig "limits" "cpu" "" .Values.resources)) -}}
+    {{- fail "autoscaling measures CPU against resources.requests.cpu, which is not set" -}}
+  {{- end -}}
+{{- end -}}
+
+{{- $ports := "the chart's probes and Services depend on it" -}}
+{{- $refused := dict
+  "grpc.address" $ports
+  "http.address" $ports
+  "admin.address" "use admin.expose"
+  "admin.token" "use admin.tokenSecret"
+  "policy.path" "use policy.files or policy.existingConfigMap"
+  "redis.url" "use redis.url or redis.urlSecret"
+  "redis.login.password" "use redis.passwordSecret"
+  "redis.sentinel_login.password" "use redis.sentinelPasswordSecret"
+  "per_second_redis.login.password" "use password_file with extraVolumes"
+  "per_second_redis.sentinel_login.password" "use password_file with extraVolumes"
+  "shutdown.delay" "use drain.delaySeconds"
+  "shutdown.timeout" "use drain.timeoutSeconds"
+-}}
+{{- range $name, $advice := $refused -}}
+  {{- $found := $.Values.settings -}}
+  {{- range splitList "." $name -}}
+    {{- if kindIs "map" $found }}{{ $found = get $found . }}{{ else }}{{ $found = "" }}{{ end -}}
+  {{- end -}}
+  {{- if $found }}{{ fail (printf "settings.%s cannot be set; %s" $name $advice) }}{{ end -}}
+{{- end -}}
+{{- end }}
