@@ -1,0 +1,5 @@
+apiVersion: 1
+providers:
+  - name: penstock
+    type: file
+    options: {path: /etc/dashboards}
