@@ -1,0 +1,66 @@
+//! Runs Helm on the chart.
+
+use std::process::Command;
+
+use serde_json::{Value, json};
+use tempfile::NamedTempFile;
+
+use super::tools::{path, yaml};
+use crate::support::Output;
+
+pub const CHART: &str = "deploy/helm/penstock";
+
+/// The chart and the values come after the arguments.
+pub fn helm(arguments: &[&str], values: &Value) -> Output {
+    let file = NamedTempFile::new().unwrap();
+    std::fs::write(&file, values.to_string()).unwrap();
+    let mut command = Command::new("helm");
+    command.args(arguments).arg(path(CHART)).args(["--namespace", "penstock", "--values"]).arg(file.path()).into()
+}
+
+/// Turns on all that the chart can do.
+pub fn everything() -> Value {
+    yaml(include_str!("everything.yaml"))
+}
+
+pub fn policy(limit: u32) -> Value {
+    let rule = format!("{{key: user, rate_limit: {{period: 24h, algorithm: gcra, requests_per_unit: {limit}}}}}");
+    json!({"files": {"test.yaml": format!("domain: test\ndescriptors: [{rule}]\n")}})
+}
+
+/// Kubernetes objects.
+#[derive(Debug, PartialEq)]
+pub struct Objects(pub Vec<Value>);
+
+impl Objects {
+    #[track_caller]
+    pub fn render(values: &Value) -> Self {
+        Self::render_as("penstock", values)
+    }
+
+    #[track_caller]
+    pub fn render_as(release: &str, values: &Value) -> Self {
+        let output = helm(&["template", release], values);
+        assert_eq!(output.code, 0, "{}", output.stderr);
+        Self(output.stdout.split("\n---\n").map(yaml).collect())
+    }
+
+    pub fn all(&self, kind: &str) -> impl Iterator<Item = &Value> {
+        self.0.iter().filter(move |object| object["kind"] == kind)
+    }
+
+    #[track_caller]
+    pub fn get(&self, kind: &str, name: &str) -> &Value {
+        let found = self.0.iter().find(|object| object["kind"] == kind && object["metadata"]["name"] == name);
+        found.unwrap_or_else(|| panic!("there is no {kind} {name}"))
+    }
+
+    pub fn pod(&self) -> &Value {
+        &self.all("Deployment").next().unwrap()["spec"]["template"]
+    }
+
+    pub fn with_secret(mut self, name: &str, data: Value) -> Self {
+        self.0.push(json!({"kind": "Secret", "metadata": {"name": name}, "stringData": data}));
+        self
+    }
+}
