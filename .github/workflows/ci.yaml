@@ -22,8 +22,6 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
-          # `cargo install --git` cannot fetch from a shallow clone.
-          fetch-depth: 0
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - run: rustup component add clippy rustfmt
       - uses: mamba-org/setup-micromamba@v2
