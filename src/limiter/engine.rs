@@ -123,6 +123,10 @@ impl Engine {
         self.backends().next().map_or_else(|| "memory".to_owned(), |backend| backend.describe())
     }
 
+    pub fn has_local_redis(&self) -> bool {
+        self.backends().any(|backend| backend.is_local())
+    }
+
     pub fn store_is_failing(&self) -> bool {
         self.backends().any(|backend| backend.has_failing_node())
     }

@@ -13,7 +13,7 @@ pub struct Plan<'a> {
     /// `None` if the policy does not know it, and then nothing is limited.
     pub domain: Option<&'a Domain>,
     /// One for each descriptor, if the domain is known.
-    pub matches: SmallVec<[Match<'a>; 3]>,
+    pub matches: Vec<Match<'a>>,
     pub charges: Charges,
     /// One for each charge.
     pub origins: SmallVec<[Origin<'a>; 3]>,
@@ -49,7 +49,7 @@ impl<'a> Plan<'a> {
     pub fn new(policy: &'a Policy, request: &'a Request, quota_mode: bool) -> Self {
         let (domain, charges) = (policy.domain(&request.domain), Vec::with_capacity(request.descriptors.len()));
         let mut plan =
-            Self { request, domain, matches: SmallVec::new(), charges, origins: SmallVec::new(), exempted_by: None };
+            Self { request, domain, matches: Vec::new(), charges, origins: SmallVec::new(), exempted_by: None };
         let Some(domain) = domain else { return plan };
         plan.matches.extend(request.descriptors.iter().map(|descriptor| {
             let path = policy.walk(domain, &descriptor.entries);

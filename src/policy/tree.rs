@@ -180,7 +180,7 @@ struct Step<'p> {
 pub struct Path<'p, 'e> {
     pub(super) domain: &'p Domain,
     pub(super) entries: &'e [Entry],
-    steps: SmallVec<[Step<'p>; 4]>,
+    steps: SmallVec<[Step<'p>; 2]>,
 }
 
 impl<'p> Path<'p, '_> {

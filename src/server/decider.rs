@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tonic::Status;
 
-use super::telemetry::Traces;
+use super::telemetry::{Span, Traces};
 use super::wire::proto::{RateLimitRequest, RateLimitResponse};
 use super::wire::{ResponseSettings, respond};
 use crate::limiter::{CallResult, Limiter, Request};
@@ -21,18 +21,21 @@ pub(super) struct Decider {
 }
 
 impl Decider {
-    /// `headers` are read only for the caller's trace.
+    /// `None` while tracing is off.
+    pub fn start_span(&self, headers: &http::HeaderMap) -> Option<Box<Span>> {
+        self.traces.as_ref().map(|traces| traces.start(headers))
+    }
+
     pub async fn decide(
         &self,
         request: RateLimitRequest,
-        headers: &http::HeaderMap,
         timeout: Option<Duration>,
+        span: Option<Box<Span>>,
     ) -> Result<RateLimitResponse, Status> {
         if request.domain.is_empty() {
             return Err(self.invalid("the request has no domain".to_owned()));
         }
         let request = Request::from(request);
-        let span = self.traces.as_ref().map(|traces| traces.start(headers));
         let verdict = self.limiter.decide(&request, timeout).await;
         if let Some(span) = span {
             span.finish(&request, &verdict);

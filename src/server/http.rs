@@ -65,7 +65,7 @@ async fn json(State(worker): State<Arc<Worker>>, request: Request) -> Result<Res
         tokio::time::timeout(worker.shared.connections.read_timeout, axum::body::to_bytes(body, MAX_REQUEST_BYTES));
     let answer = match reading.await.map_err(|_| (StatusCode::REQUEST_TIMEOUT, "the body is too slow\n".to_owned()))? {
         Ok(body) => match request_from_json(&body) {
-            Ok(request) => decider.decide(request, &head.headers, None).await,
+            Ok(request) => decider.decide(request, None, decider.start_span(&head.headers)).await,
             Err(error) => Err(decider.invalid(format!("the body is not a RateLimitRequest in JSON: {error}"))),
         },
         Err(error) => match error.into_inner() {

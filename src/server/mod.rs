@@ -82,7 +82,9 @@ impl Server {
         });
         let decider =
             || Decider { limiter: engine.limiter(), response: settings.response.clone(), traces: traces.clone() };
-        let threads = if settings.threads > 0 { settings.threads } else { std::thread::available_parallelism()?.get() };
+        // A Redis on this machine needs a core too, and a thread that competes with it only makes batches smaller.
+        let spare_cores = std::thread::available_parallelism()?.get() - usize::from(engine.has_local_redis());
+        let threads = if settings.threads > 0 { settings.threads } else { spare_cores.max(1) };
         let workers: Vec<_> =
             (0..threads).map(|_| Worker::spawn(shared.clone(), ended.clone(), decider)).collect::<Result<_>>()?;
         let aside = [Worker::here(shared.clone(), decider())];

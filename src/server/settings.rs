@@ -11,7 +11,7 @@ use crate::store::redis::Secret;
 
 #[derive(Clone, Debug, Default)]
 pub struct ServerSettings {
-    /// 0 is one for each core that the process may use.
+    /// 0 is one for each core that the process may use, less one if Redis runs on the same machine.
     pub threads: usize,
     pub grpc: GrpcSettings,
     pub http: HttpSettings,

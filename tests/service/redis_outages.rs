@@ -14,7 +14,7 @@ use crate::support::{Penstock, Redis, Sentinels, eventually, free_port};
 use crate::yearly;
 
 pub fn replicas<const N: usize>(url: &str, limit: u64) -> [Penstock; N] {
-    std::array::from_fn(|_| Penstock::serve(&yearly(limit), &[("REDIS", url)]))
+    std::array::from_fn(|_| Penstock::serve(&yearly(limit), &[("REDIS", url), ("THREADS", "2")]))
 }
 
 async fn wait_for_errors(penstock: &Penstock, kind: &str) {

@@ -50,7 +50,7 @@ pub(super) async fn serve(io: impl AsyncRead + AsyncWrite + Unpin, worker: &Arc<
                 let Some((request, respond)) = accepted.transpose()? else { return Ok(()) };
                 used = true;
                 if request.uri().path() == PATH {
-                    tokio::spawn(should_rate_limit::serve(request, respond, worker.clone()));
+                    should_rate_limit::start(request, respond, worker);
                 } else {
                     tokio::spawn(other_services::serve(request, respond, worker.shared.grpc_routes.clone()));
                 }

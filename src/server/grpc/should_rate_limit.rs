@@ -14,6 +14,7 @@ use tokio::time::timeout;
 use tonic::Status;
 
 use crate::server::MAX_REQUEST_BYTES;
+use crate::server::telemetry::Span;
 use crate::server::wire::proto::{RateLimitRequest, RateLimitResponse};
 use crate::server::workers::Worker;
 
@@ -30,44 +31,74 @@ enum Unread {
     Cancelled,
 }
 
-pub(super) async fn serve(request: Request<RecvStream>, respond: SendResponse<Bytes>, worker: Arc<Worker>) {
-    let (head, mut body) = request.into_parts();
-    let (decider, read_timeout) = (&worker.decider, worker.shared.connections.read_timeout);
-    let message = {
-        // Nearly always the message is there already, and needs no timer.
-        let mut reading = std::pin::pin!(read_message(&mut body));
-        match reading.as_mut().now_or_never() {
-            Some(message) => message,
-            None => Box::pin(timeout(read_timeout, reading))
-                .await
-                .unwrap_or(Err(Unread::Invalid("the message is too slow"))),
-        }
-    };
-    let answer = match message.map(RateLimitRequest::decode) {
-        Ok(Ok(request)) => decider.decide(request, &head.headers, caller_timeout(&head.headers)).await,
-        Ok(Err(error)) => Err(decider.invalid(error.to_string())),
-        Err(Unread::Invalid(reason)) => Err(decider.invalid(reason.to_owned())),
-        Err(Unread::Cancelled) => return,
-        Err(Unread::Oversized) => {
-            let _ = send(respond, Ok(decider.refuse_oversized()));
-            // Resetting the stream while the caller is still sending could cost it the answer.
-            let _ = Box::pin(timeout(read_timeout, discard(body))).await;
-            return;
-        }
-    };
-    // An error means that the caller has gone.
-    let _ = send(respond, answer);
+/// What a call's task needs of its headers.
+struct Call {
+    respond: SendResponse<Bytes>,
+    timeout: Option<Duration>,
+    span: Option<Box<Span>>,
+    worker: Arc<Worker>,
 }
 
-async fn read_message(body: &mut RecvStream) -> Result<Bytes, Unread> {
-    let mut gathered = BytesMut::new();
+pub(super) fn start(request: Request<RecvStream>, respond: SendResponse<Bytes>, worker: &Arc<Worker>) {
+    let headers = request.headers();
+    let call = Call {
+        respond,
+        timeout: caller_timeout(headers),
+        span: worker.decider.start_span(headers),
+        worker: worker.clone(),
+    };
+    let (mut body, mut gathered) = (request.into_body(), BytesMut::new());
+    // Nearly always the message has come with its headers, and needs no timer. Spawning copies a future several
+    // times, so this large one is boxed first.
+    match read_message(&mut body, &mut gathered).now_or_never() {
+        Some(Ok(message)) => tokio::spawn(Box::pin(call.answer(message))),
+        unfinished => tokio::spawn(Box::pin(call.wait_for_message(body, gathered, unfinished))),
+    };
+}
+
+impl Call {
+    async fn answer(self, message: Bytes) {
+        let decider = &self.worker.decider;
+        let answer = match RateLimitRequest::decode(message) {
+            Ok(request) => decider.decide(request, self.timeout, self.span).await,
+            Err(error) => Err(decider.invalid(error.to_string())),
+        };
+        // An error means that the caller has gone.
+        let _ = send(self.respond, answer);
+    }
+
+    async fn wait_for_message(
+        self,
+        mut body: RecvStream,
+        mut gathered: BytesMut,
+        so_far: Option<Result<Bytes, Unread>>,
+    ) {
+        let (decider, read_timeout) = (&self.worker.decider, self.worker.shared.connections.read_timeout);
+        let message = match so_far {
+            Some(message) => Ok(message),
+            None => timeout(read_timeout, read_message(&mut body, &mut gathered)).await,
+        };
+        match message.unwrap_or(Err(Unread::Invalid("the message is too slow"))) {
+            Ok(message) => self.answer(message).await,
+            Err(Unread::Cancelled) => {}
+            Err(Unread::Invalid(reason)) => drop(send(self.respond, Err(decider.invalid(reason.to_owned())))),
+            Err(Unread::Oversized) => {
+                let _ = send(self.respond, Ok(decider.refuse_oversized()));
+                // Resetting the stream while the caller is still sending could cost it the answer.
+                let _ = timeout(read_timeout, discard(body)).await;
+            }
+        }
+    }
+}
+
+async fn read_message(body: &mut RecvStream, gathered: &mut BytesMut) -> Result<Bytes, Unread> {
     loop {
         let chunk =
             body.data().await.ok_or(Unread::Invalid("the message is cut short"))?.map_err(|_| Unread::Cancelled)?;
         if !gathered.is_empty() {
             gathered.put(chunk);
-            if let Some(end) = message_end(&gathered)? {
-                return Ok(gathered.freeze().slice(PREFIX_BYTES..end));
+            if let Some(end) = message_end(gathered)? {
+                return Ok(std::mem::take(gathered).freeze().slice(PREFIX_BYTES..end));
             }
         } else if let Some(end) = message_end(&chunk)? {
             return Ok(chunk.slice(PREFIX_BYTES..end));

@@ -7,6 +7,7 @@ mod renaming;
 mod traces;
 
 pub use logs::{LogFormat, LogSettings};
+pub(super) use traces::Span;
 pub use traces::{OtlpProtocol, TraceSettings, Traces};
 
 pub use self::metrics::{Metrics, MetricsSettings, StatsdSettings};

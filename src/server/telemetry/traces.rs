@@ -9,7 +9,7 @@ use opentelemetry::trace::{Span as _, SpanKind, Status, Tracer, TracerProvider};
 use opentelemetry_otlp::{SpanExporter, WithExportConfig};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
-use opentelemetry_sdk::trace::{Sampler, SdkTracer, SdkTracerProvider, Span};
+use opentelemetry_sdk::trace::{Sampler, SdkTracer, SdkTracerProvider};
 use serde::{Deserialize, Serialize};
 
 use crate::limiter::{Request, Undecided, Verdict};
@@ -87,10 +87,10 @@ impl Traces {
         })))
     }
 
-    pub(in crate::server) fn start(&self, headers: &http::HeaderMap) -> Box<Decision> {
+    pub(in crate::server) fn start(&self, headers: &http::HeaderMap) -> Box<Span> {
         let span = self.tracer.span_builder("envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit");
         let caller = self.propagator.extract(&Headers(headers));
-        Box::new(Decision(span.with_kind(SpanKind::Server).start_with_context(&self.tracer, &caller)))
+        Box::new(Span(span.with_kind(SpanKind::Server).start_with_context(&self.tracer, &caller)))
     }
 
     /// Blocks while the last spans are sent.
@@ -101,9 +101,9 @@ impl Traces {
     }
 }
 
-pub(in crate::server) struct Decision(Span);
+pub(in crate::server) struct Span(opentelemetry_sdk::trace::Span);
 
-impl Decision {
+impl Span {
     pub fn finish(mut self, request: &Request, verdict: &Result<Verdict, Undecided>) {
         let span = &mut self.0;
         if !span.is_recording() {

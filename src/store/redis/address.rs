@@ -1,6 +1,7 @@
 //! Redis URLs. No error or display here shows a password.
 
 use std::fmt;
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::str::FromStr;
 
@@ -23,6 +24,15 @@ impl Node {
         match host.trim_matches(['[', ']']) {
             "" => Err(UrlError::Host),
             host => Ok(Self::Tcp(host.to_owned(), port)),
+        }
+    }
+
+    pub fn is_local(&self) -> bool {
+        match self {
+            Self::Tcp(host, _) => {
+                host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+            }
+            Self::Unix(_) => true,
         }
     }
 

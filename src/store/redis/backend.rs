@@ -8,7 +8,7 @@ use metrics::Histogram;
 use redis::RedisResult;
 use tokio::sync::{Notify, watch};
 
-use super::address::{Topology, Url, UrlError};
+use super::address::{Node, Topology, Url, UrlError};
 use super::batch::Time;
 use super::connection::Dialer;
 use super::discovery::{self, Layout};
@@ -108,6 +108,11 @@ impl Backend {
     /// Where it is, without credentials.
     pub fn describe(&self) -> String {
         self.url.to_string()
+    }
+
+    /// Whether it runs on this machine.
+    pub fn is_local(&self) -> bool {
+        self.url.nodes.iter().all(Node::is_local)
     }
 
     pub fn has_failing_node(&self) -> bool {
