@@ -1,45 +1,55 @@
 //! Gets an answer for every charge of a plan: from recent refusals, from the store, or by the failure mode.
 
-use smallvec::SmallVec;
+use std::sync::atomic::Ordering;
+
+use smallvec::{SmallVec, smallvec};
 use tokio::time::Instant;
 
 use super::verdict::{Answer, Answers};
 use super::{Limiter, Plan, Undecided};
-use crate::clock::Micros;
+use crate::clock::{Micros, SECOND};
 use crate::policy::spec::FailureMode;
-use crate::store::{Charge, Charges, Role, Store};
+use crate::store::{Charge, Charges, Reading, Readings, Role, Store};
+
+/// How long after a call that it left undecided Redis counts as strained.
+const STRAINED_FOR: Micros = SECOND;
 
 impl Limiter {
     pub(super) async fn consult(&self, plan: &Plan<'_>, deadline: Instant) -> Result<Answers, Undecided> {
-        if plan.charges.is_empty() || matches!(self.store, Store::Memory(..)) {
-            return Ok(self.store.decide(&plan.charges, deadline).await.into_iter().map(Answer::from).collect());
+        let (engine, charges) = (&*self.engine, &plan.charges[..]);
+        if charges.is_empty() || matches!(self.store, Store::Memory(..)) {
+            return Ok(answers_of(&self.store.decide(charges, deadline).await));
         }
-        let asked_at = self.engine.clock.now();
-        if let Some(answers) = self.recall(&plan.charges, asked_at) {
+        let asked_at = engine.clock.now();
+        if let Some(answers) = self.recall(charges, asked_at) {
             return Ok(answers);
         }
-        let readings = self.store.decide(&plan.charges, deadline).await;
-        let now = self.engine.clock.now();
-        for (charge, reading) in plan.charges.iter().zip(&readings) {
-            reading.iter().for_each(|reading| self.engine.refusals.learn(charge, reading, asked_at, now));
+        let mut local = match self.count_while_strained(plan, asked_at) {
+            Ok(readings) => readings,
+            Err(refusal) => return Ok(*refusal),
+        };
+        let shared = self.store.decide(charges, deadline).await;
+        let now = engine.clock.now();
+        for (charge, reading) in charges.iter().zip(&shared) {
+            reading.iter().for_each(|reading| engine.refusals.learn(charge, reading, asked_at, now));
         }
-        let mut answers: Answers = readings.iter().copied().map(Answer::from).collect();
-        let must_fail = readings.contains(&None) && self.degrade(plan, &mut answers, now);
+        let mut answers = answers_of(&shared);
+        let must_fail = shared.contains(&None) && self.degrade(plan, &mut answers, &mut local, now);
         let ruling = plan.ruling(&answers);
         // Envoy lets a failed call through, so a refusal that is certain comes first.
         let fails = must_fail && ruling.admitted;
 
         // Parts of a request that were decided apart may have spent what the whole does not.
-        let (mut shared, mut local) = (Charges::new(), Charges::new());
-        for (index, (charge, answer)) in plan.charges.iter().zip(&answers).enumerate() {
-            let spent = answer.reading().filter(|reading| reading.spent && (fails || !ruling.spends(index)));
-            if let Some(terms) = spent.and_then(|reading| charge.terms.give_back(reading.snapshot)) {
-                if readings[index].is_some() { &mut shared } else { &mut local }
-                    .push(Charge { terms, ..charge.clone() });
-            }
-        }
+        let [shared, local] = [&shared, &local].map(|readings| {
+            let give_back = |(index, (charge, reading)): (usize, (&Charge, &Option<_>))| {
+                let Reading { spent, snapshot, .. } = (*reading)?;
+                let terms = (spent && (fails || !ruling.spends(index))).then(|| charge.terms.give_back(snapshot))??;
+                Some(Charge { terms, ..charge.clone() })
+            };
+            charges.iter().zip(readings).enumerate().filter_map(give_back).collect::<Charges>()
+        });
         if !local.is_empty() {
-            self.engine.memory.decide(&local, now);
+            engine.memory.decide(&local, now);
         }
         if !shared.is_empty() {
             Box::pin(self.store.give_back(shared, deadline)).await;
@@ -52,53 +62,75 @@ impl Limiter {
         if charges.iter().any(|charge| charge.terms.must_record()) {
             return None;
         }
-        let recall = |charge: &Charge| self.engine.refusals.fresh(charge, now);
-        let answers: Answers = charges
-            .iter()
-            .map(|charge| (charge.role == Role::Enforced).then(|| recall(charge)).flatten().into())
-            .collect();
+        let recall =
+            |charge: &Charge| (charge.role == Role::Enforced).then(|| self.engine.refusals.fresh(charge, now))?;
+        let answers: Answers = charges.iter().map(|charge| recall(charge).into()).collect();
         answers.iter().any(|answer| !answer.fits()).then(|| {
             self.engine.meters.remembered_refusals.increment(1);
             answers
         })
     }
 
-    /// Fills in the answers that the store did not give. True if a rule wants the call to fail instead.
-    fn degrade(&self, plan: &Plan<'_>, answers: &mut Answers, now: Micros) -> bool {
-        let (mut modes_used, mut local) = ([false; FailureMode::ALL.len()], SmallVec::<[usize; 8]>::new());
+    /// While Redis decides some calls and not others, a caller could get one capacity from it and another from this
+    /// replica. So then every call is counted here first, and one that has no room here is refused.
+    ///
+    /// Returns the local readings, which are none while all is well, or the refusal.
+    fn count_while_strained(&self, plan: &Plan<'_>, now: Micros) -> Result<Readings, Box<Answers>> {
+        let strained = now.abs_diff(self.engine.last_undecided.load(Ordering::Relaxed)) < STRAINED_FOR;
+        let all_local = || plan.origins.iter().all(|origin| origin.on_store_failure == FailureMode::Local);
+        if !strained || !all_local() || plan.charges.iter().any(|charge| charge.terms.must_record()) {
+            return Ok(Readings::new());
+        }
+        let readings = self.engine.memory.decide(&plan.charges, now);
+        let answers = answers_of(&readings);
+        if plan.ruling(&answers).admitted {
+            return Ok(readings);
+        }
+        self.engine.meters.degraded[FailureMode::Local as usize].increment(1);
+        Err(Box::new(answers))
+    }
+
+    /// Fills in the answers that Redis did not give. True if a rule wants the call to fail instead.
+    fn degrade(&self, plan: &Plan<'_>, answers: &mut Answers, local: &mut Readings, now: Micros) -> bool {
+        let engine = &*self.engine;
+        engine.last_undecided.store(now, Ordering::Relaxed);
+        local.resize(answers.len(), None);
+        let (mut modes_used, mut uncounted): (_, SmallVec<[usize; 8]>) = ([false; FailureMode::ALL.len()], smallvec![]);
         for (index, (charge, answer)) in plan.charges.iter().zip(answers.iter_mut()).enumerate() {
             if *answer != Answer::Waived {
                 continue;
             }
-            let enforced = charge.role != Role::Shadow && !self.engine.settings.shadow_mode;
+            let enforced = charge.role != Role::Shadow && !engine.settings.shadow_mode;
             let mode = match plan.origins[index].on_store_failure {
                 FailureMode::Error if !enforced => FailureMode::Allow,
                 mode => mode,
             };
             modes_used[mode as usize] = true;
-            match mode {
-                FailureMode::Local => local.push(index),
-                FailureMode::Deny if charge.terms.needs_room() => *answer = Answer::Denied,
-                FailureMode::Allow | FailureMode::Deny | FailureMode::Error => {}
+            match (mode, engine.refusals.standing(charge, now), local[index]) {
+                // A caller whom Redis last refused stays refused.
+                (FailureMode::Local, Some(refusal), _) => {
+                    engine.memory.record_refused(charge, now);
+                    *answer = Answer::Read(refusal);
+                }
+                (FailureMode::Local, None, Some(reading)) => *answer = Answer::Read(reading),
+                (FailureMode::Local, None, None) => uncounted.push(index),
+                (FailureMode::Deny, ..) if charge.terms.needs_room() => *answer = Answer::Denied,
+                (FailureMode::Allow | FailureMode::Deny | FailureMode::Error, ..) => {}
             }
         }
-        // A caller whom Redis last refused stays refused. A cost that must be recorded still is, here.
-        local.retain(|index| {
-            let charge = &plan.charges[*index];
-            let Some(refusal) = self.engine.refusals.standing(charge, now) else { return true };
-            answers[*index] = Answer::Read(refusal);
-            self.engine.memory.record_refused(charge, now);
-            false
-        });
-        let whole = local.len() == plan.charges.len();
+        let whole = uncounted.len() == plan.charges.len();
         let charge = |index: &usize| if whole { plan.charges[*index].clone() } else { plan.charges[*index].in_part() };
-        let readings = self.engine.memory.decide(&local.iter().map(charge).collect::<Charges>(), now);
-        for (index, reading) in local.into_iter().zip(readings) {
-            answers[index] = reading.into();
+        let readings = engine.memory.decide(&uncounted.iter().map(charge).collect::<Charges>(), now);
+        for (index, reading) in uncounted.into_iter().zip(readings) {
+            (answers[index], local[index]) = (reading.into(), reading);
         }
         for mode in FailureMode::ALL.into_iter().filter(|mode| modes_used[*mode as usize]) {
-            self.engine.meters.degraded[mode as usize].increment(1);
+            engine.meters.degraded[mode as usize].increment(1);
         }
         modes_used[FailureMode::Error as usize]
     }
+}
+
+fn answers_of(readings: &Readings) -> Answers {
+    readings.iter().copied().map(Answer::from).collect()
 }

@@ -1,6 +1,7 @@
 //! What all threads share: the policy in force, the stores and the meters.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
@@ -60,6 +61,8 @@ pub struct Engine {
     pub(super) memory: Arc<MemoryStore>,
     redis: Option<(Arc<Backend>, Option<Arc<Backend>>)>,
     pub(super) refusals: Refusals,
+    /// When Redis last left a call undecided.
+    pub(super) last_undecided: AtomicU64,
     /// For answers that leaky buckets hold.
     pub(super) places: Semaphore,
     pub(super) meters: Arc<Meters>,
@@ -80,6 +83,7 @@ impl Engine {
             memory: Arc::new(MemoryStore::new(&settings.memory)),
             redis,
             refusals: Refusals::new(),
+            last_undecided: AtomicU64::new(0),
             places: Semaphore::new(settings.max_held.min(Semaphore::MAX_PERMITS)),
             meters,
             most_refused: MostRefused::new(),

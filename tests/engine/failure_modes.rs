@@ -85,3 +85,20 @@ async fn each_rule_has_its_own_failure_mode() {
     assert_eq!(rig.passing(5, &["local", "allow"]).await, 2);
     assert_eq!(rig.passing(1, &["error", "local"]).await, 0, "a certain refusal comes before an error");
 }
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn while_redis_decides_only_some_calls_a_caller_gets_one_capacity_not_two() {
+    let redis = Redis::start();
+    let rig = Rig::new(Some(&redis), &["{key: user, rate_limit: {unit: hour, requests_per_unit: 10}}"]).await;
+    let mut passed = 0;
+    for _ in 0..10 {
+        for memory in ["1", "0"] {
+            redis.run(&format!("CONFIG SET maxmemory {memory}"));
+            passed += rig.passing(1, &["user"]).await;
+        }
+    }
+    assert_eq!(passed, 10);
+    rig.advance(SECOND);
+    assert_eq!(rig.passing(10, &["user"]).await, 5, "a second later Redis alone decides, and it saw five");
+}

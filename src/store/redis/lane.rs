@@ -115,28 +115,42 @@ async fn serve(
     let mut rounds = FuturesUnordered::new();
     let mut keepalive = tokio::time::interval_at(Instant::now() + KEEPALIVE_INTERVAL, KEEPALIVE_INTERVAL);
     keepalive.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-    let (mut waiting, mut open): (Vec<Ticket>, _) = (Vec::new(), true);
+    let (mut waiting, mut open, mut last_round): (Vec<Ticket>, _, _) = (Vec::new(), true, Duration::ZERO);
     while open || !rounds.is_empty() {
         let room = CHARGES_PER_ROUND.saturating_sub(waiting.len());
         tokio::select! {
             biased;
-            Some(finished) = rounds.next() => finished?,
+            Some(finished) = rounds.next() => last_round = finished?,
             received = queue.recv_many(&mut waiting, room), if open && room > 0 => open = received > 0,
             _ = keepalive.tick(), if rounds.is_empty() => rounds.push(round::run(backend, node, pool, Vec::new())),
         }
         while !waiting.is_empty() && rounds.len() < ROUNDS_IN_FLIGHT as usize {
-            let mut charges = 0;
-            let full_at = waiting.iter().position(|ticket| {
-                charges += ticket.charges.len();
-                charges >= CHARGES_PER_ROUND
-            });
-            let tickets = match full_at {
-                Some(last) => waiting.drain(..=last).collect(),
-                None if rounds.is_empty() => std::mem::take(&mut waiting),
-                None => break,
-            };
-            rounds.push(round::run(backend, node, pool, tickets));
+            let full = end_of_full_round(&waiting);
+            if full.is_none() && !rounds.is_empty() {
+                break;
+            }
+            // Behind a backlog the oldest are about to expire. Sending them would spend all of Redis's time on
+            // answers that come too late.
+            let expected = Instant::now() + full.map_or(Duration::ZERO, |_| last_round.mul_f32(1.5));
+            let before = waiting.len();
+            waiting.retain(|ticket| ticket.is_worth_sending(expected));
+            if waiting.len() < before {
+                waiting.extend(std::iter::from_fn(|| queue.try_recv().ok()).take(before - waiting.len()));
+                continue;
+            }
+            let end = full.unwrap_or(waiting.len());
+            rounds.push(round::run(backend, node, pool, waiting.drain(..end).collect()));
         }
     }
     Ok(())
+}
+
+/// How many of the tickets fill a round, if there are enough.
+fn end_of_full_round(tickets: &[Ticket]) -> Option<usize> {
+    let mut charges = 0;
+    let last = tickets.iter().position(|ticket| {
+        charges += ticket.charges.len();
+        charges >= CHARGES_PER_ROUND
+    });
+    last.map(|last| last + 1)
 }

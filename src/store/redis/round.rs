@@ -2,6 +2,8 @@
 //!
 //! A call that may have run is never sent again. Only replies that prove it did not are retried.
 
+use std::time::Duration;
+
 use redis::{ErrorKind, RedisError, RedisResult, ServerErrorKind, Value};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
@@ -38,23 +40,28 @@ pub(super) struct Ticket {
     pub reply: oneshot::Sender<Result<Readings, Fault>>,
 }
 
+impl Ticket {
+    /// Whether an answer that comes at `expected` would be of any use.
+    pub fn is_worth_sending(&self, expected: Instant) -> bool {
+        self.deadline > expected || self.charges.iter().any(|charge| charge.terms.must_record())
+    }
+}
+
 struct Call {
     tickets: Vec<Ticket>,
     batch: Batch,
 }
 
-/// With no tickets it only checks the connection. An error means that the node is unfit.
-pub(super) async fn run(backend: &Backend, node: &Node, pool: &Pool, mut tickets: Vec<Ticket>) -> RedisResult<()> {
+/// Returns how long it took, or the error that makes the node unfit. With no tickets it only checks the connection.
+pub(super) async fn run(backend: &Backend, node: &Node, pool: &Pool, tickets: Vec<Ticket>) -> RedisResult<Duration> {
     let mut connection = pool.get().await.map_err(|error| match error {
         bb8::RunError::User(error) => error,
         bb8::RunError::TimedOut => std::io::Error::from(std::io::ErrorKind::TimedOut).into(),
     })?;
     if tickets.is_empty() {
-        return redis::cmd("PING").exec_async(&mut *connection).await;
+        return redis::cmd("PING").exec_async(&mut *connection).await.map(|()| Duration::ZERO);
     }
     let started = Instant::now();
-    tickets
-        .retain(|ticket| ticket.deadline > started || ticket.charges.iter().any(|charge| charge.terms.must_record()));
     let mut calls = group(backend, tickets);
     let mut with_source = false;
     while !calls.is_empty() {
@@ -78,8 +85,9 @@ pub(super) async fn run(backend: &Backend, node: &Node, pool: &Pool, mut tickets
         // Each pass settles at least the call that carries the source.
         (calls, with_source) = (unknown_script, true);
     }
-    backend.round_seconds.record(started.elapsed());
-    Ok(())
+    let took = started.elapsed();
+    backend.round_seconds.record(took);
+    Ok(took)
 }
 
 fn group(backend: &Backend, mut tickets: Vec<Ticket>) -> Vec<Call> {
@@ -89,7 +97,7 @@ fn group(backend: &Backend, mut tickets: Vec<Ticket>) -> Vec<Call> {
         Call { batch: Batch::new(tickets.iter().map(|ticket| &ticket.charges[..]), time), tickets }
     };
     if backend.url.topology != Topology::Cluster {
-        return (!tickets.is_empty()).then(|| call(tickets)).into_iter().collect();
+        return vec![call(tickets)];
     }
     let shared_tag =
         |ticket: &Ticket| (ticket.delivery == Delivery::Batched).then(|| backend.keyspace.tag(ticket.charges[0].key));

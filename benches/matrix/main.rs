@@ -1,0 +1,137 @@
+//! Measures the whole service on loopback, and prints `docs/benchmarks.md`. Run it with `scripts/bench`.
+#![allow(clippy::unwrap_used, reason = "a benchmark fails by panicking")]
+
+#[path = "../../tests/support/mod.rs"]
+mod support;
+
+mod peer;
+mod policies;
+mod scaling;
+mod stage;
+mod strain;
+
+use std::path::PathBuf;
+
+use clap::Parser;
+
+use self::stage::{Sample, Stage};
+
+type Section = fn(&Matrix);
+
+const SECTIONS: [(&str, Section); 10] = [
+    ("peer", peer::compare),
+    ("algorithms", scaling::algorithms),
+    ("stores", scaling::stores),
+    ("interfaces", scaling::interfaces),
+    ("shapes", scaling::shapes),
+    ("callers", scaling::callers),
+    ("rules", scaling::rules),
+    ("background", strain::background_work),
+    ("outage", strain::outage),
+    ("overload", strain::overload),
+];
+
+#[derive(Parser)]
+pub struct Matrix {
+    /// A limitador-server binary to measure beside Penstock
+    #[arg(long)]
+    limitador: Option<PathBuf>,
+    /// Each figure is the median of this many runs
+    #[arg(long, default_value_t = 3)]
+    runs: usize,
+    /// The length of a run
+    #[arg(long, default_value_t = 2)]
+    seconds: u64,
+    /// Only these sections
+    #[arg(value_parser = SECTIONS.map(|(name, _)| name))]
+    sections: Vec<String>,
+    /// Cargo passes this.
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+fn main() {
+    let matrix = Matrix::parse();
+    penstock::server::install_crypto_provider();
+    // `cargo test --all-targets` runs benchmarks too, without the flag.
+    if !matrix.bench {
+        return;
+    }
+    let first_line = |program: &str, argument| {
+        let output = std::process::Command::new(program).arg(argument).output().unwrap().stdout;
+        String::from_utf8(output).unwrap().lines().find(|line| !line.is_empty()).unwrap().to_owned()
+    };
+    let processor = std::fs::read_to_string("/proc/cpuinfo").unwrap();
+    let processor =
+        processor.lines().find_map(|line| line.strip_prefix("model name")?.split(": ").nth(1)).unwrap_or("unknown");
+    let redis = first_line("redis-server", "--version");
+    println!(
+        "# Benchmarks\n\n`scripts/bench` writes this page. [Performance](performance.md) gives the method and what follows from it.\n"
+    );
+    println!(
+        "The load, the service and Redis {} share {} cores ({processor}). Each figure is the median of {} runs of {} s.",
+        redis.split([' ', '=']).nth(3).unwrap(),
+        std::thread::available_parallelism().unwrap(),
+        matrix.runs,
+        matrix.seconds,
+    );
+    if let Some(peer) = &matrix.limitador {
+        println!("The peer is {}.", first_line(peer.to_str().unwrap(), "--version"));
+    }
+    for (name, section) in SECTIONS
+        .into_iter()
+        .filter(|(name, _)| matrix.sections.is_empty() || matrix.sections.iter().any(|wanted| wanted == name))
+    {
+        eprintln!("Measuring: {name}");
+        section(&matrix);
+    }
+}
+
+const SPEED_COLUMNS: [&str; 4] = ["Decisions/s", "p99 (ms)", "Service CPU (µs)", "Redis CPU (µs)"];
+
+impl Matrix {
+    fn samples(&self, stage: &Stage, arguments: &str) -> Vec<Sample> {
+        (0..self.runs)
+            .map(|seed| stage.load(&format!("{arguments} --duration {}s --seed {seed}", self.seconds)))
+            .collect()
+    }
+
+    /// The cells of [`SPEED_COLUMNS`]. Such a run counts only if the store gave every answer.
+    fn speed(&self, stage: &Stage, arguments: &str) -> Vec<String> {
+        let samples = self.samples(stage, arguments);
+        assert!(samples.iter().all(|sample| sample.degraded == 0.0), "answers were degraded with {arguments}");
+        let of = |figure: fn(&Sample) -> f64| median(samples.iter().map(figure));
+        vec![
+            rounded(of(|sample| sample.get("per_second"))),
+            format!("{:.2}", of(|sample| sample.get("p99_us")) / 1e3),
+            format!("{:.1}", of(|sample| sample.service_cpu)),
+            if stage.redis.is_empty() { String::new() } else { format!("{:.2}", of(|sample| sample.redis_cpu)) },
+        ]
+    }
+}
+
+fn median(figures: impl Iterator<Item = f64>) -> f64 {
+    let mut figures: Vec<_> = figures.collect();
+    figures.sort_by(f64::total_cmp);
+    figures[figures.len() / 2]
+}
+
+/// To the nearest hundred.
+fn rounded(figure: f64) -> String {
+    let hundreds = (figure / 100.0).round();
+    format!("{},{}00", (hundreds / 10.0).floor(), hundreds % 10.0)
+}
+
+fn table(title: &str, note: &str, columns: &[&[&str]]) {
+    let columns = columns.concat();
+    println!("\n## {title}\n\n{note}\n\n| {} |\n|{}", columns.join(" | "), "---|".repeat(columns.len()));
+}
+
+fn row(labels: &[&str], cells: &[String]) {
+    println!("| {} | {} |", labels.join(" | "), cells.join(" | "));
+}
+
+/// Arguments for so many descriptors in each call, all with the same caller.
+fn descriptors(count: usize) -> String {
+    policies::KEYS[..count].iter().map(|key| format!("--descriptor {key}=caller-{{}} ")).collect()
+}
