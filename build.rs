@@ -12,7 +12,7 @@ const XDS: [&str; 2] = ["envoy/service/discovery/v3/ads.proto", "ratelimit/confi
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=proto");
     let out = PathBuf::from(std::env::var("OUT_DIR")?);
-    // Reflection and JSON describe the API as Envoy does.
+    // Reflection describes the API as Envoy does.
     std::fs::write(out.join("rate_limit.bin"), protox::compile([RATE_LIMIT], ["proto"])?.encode_to_vec())?;
 
     let mut files = protox::compile(XDS.into_iter().chain([RATE_LIMIT]), ["proto"])?;

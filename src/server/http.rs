@@ -1,37 +1,46 @@
-//! The HTTP listeners: `/json`, health, metrics, and the read-only debug paths.
+//! The HTTP listeners: health, metrics, and the read-only debug paths.
 
 use std::fmt::Write;
 use std::pin::pin;
 use std::sync::Arc;
 
 use axum::Router;
-use axum::body::Body;
-use axum::extract::{Request, State};
-use axum::response::{IntoResponse, Response};
-use axum::routing::{any, get};
+use axum::extract::State;
+use axum::response::IntoResponse;
+use axum::routing::get;
+use futures_util::FutureExt;
+use futures_util::future::Either;
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
+use hyper::body::Incoming;
+use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
+use tower::ServiceExt;
 
-use super::MAX_REQUEST_BYTES;
-use super::wire::proto::RateLimitResponse;
-use super::wire::proto::rate_limit_response::Code;
-use super::wire::{request_from_json, response_to_json};
-use super::workers::{Shared, Worker};
+use super::json;
+use super::workers::Worker;
 use crate::policy::{Node, Selector};
 use crate::text::printable;
 
+/// With `decides`, it also serves `/json`, ahead of the router, which would take a good part of the call's time.
 pub(super) async fn serve(
     io: impl AsyncRead + AsyncWrite + Unpin,
     router: Router,
-    shared: &Shared,
+    decides: bool,
+    worker: &Arc<Worker>,
 ) -> anyhow::Result<()> {
-    let mut builder = hyper::server::conn::http1::Builder::new();
+    let service = service_fn(|request: http::Request<Incoming>| {
+        if decides && request.uri().path() == "/json" {
+            Either::Left(json::serve(request, worker.clone()).map(Ok))
+        } else {
+            Either::Right(router.clone().oneshot(request))
+        }
+    });
+    let (mut builder, shared) = (hyper::server::conn::http1::Builder::new(), &worker.shared);
     // hyper starts this timer when it is ready for a request, so it ends idle connections as well as slow ones.
     builder.timer(TokioTimer::new()).header_read_timeout(shared.connections.idle_timeout).max_buf_size(64 << 10);
-    let mut connection = pin!(builder.serve_connection(TokioIo::new(io), TowerToHyperService::new(router)));
+    let mut connection = pin!(builder.writev(false).serve_connection(TokioIo::new(io), service));
     tokio::select! {
         biased;
         served = &mut connection => return Ok(served?),
@@ -46,7 +55,7 @@ pub(super) fn main_routes() -> Router<Arc<Worker>> {
         async move |worker: State<Arc<Worker>>| health(worker.shared.health.alive(), StatusCode::INTERNAL_SERVER_ERROR);
     let ready =
         async move |worker: State<Arc<Worker>>| health(worker.shared.health.ready(), StatusCode::SERVICE_UNAVAILABLE);
-    metrics_routes("/metrics").route("/json", any(json)).route("/healthcheck", get(alive)).route("/ready", get(ready))
+    metrics_routes("/metrics").route("/healthcheck", get(alive)).route("/ready", get(ready))
 }
 
 pub(super) fn metrics_routes(path: &str) -> Router<Arc<Worker>> {
@@ -57,39 +66,6 @@ pub(super) fn debug_routes() -> Router<Arc<Worker>> {
     Router::new()
         .route("/", get("/rlconfig: print out the currently loaded configuration\n"))
         .route("/rlconfig", get(rlconfig))
-}
-
-async fn json(State(worker): State<Arc<Worker>>, request: Request) -> Result<Response, (StatusCode, String)> {
-    let (decider, (head, body)) = (&worker.decider, request.into_parts());
-    let reading =
-        tokio::time::timeout(worker.shared.connections.read_timeout, axum::body::to_bytes(body, MAX_REQUEST_BYTES));
-    let answer = match reading.await.map_err(|_| (StatusCode::REQUEST_TIMEOUT, "the body is too slow\n".to_owned()))? {
-        Ok(body) => match request_from_json(&body) {
-            Ok(request) => decider.decide(request, None, decider.start_span(&head.headers)).await,
-            Err(error) => Err(decider.invalid(format!("the body is not a RateLimitRequest in JSON: {error}"))),
-        },
-        Err(error) => match error.into_inner() {
-            error if error.is::<http_body_util::LengthLimitError>() => Ok(decider.refuse_oversized()),
-            error => Err(decider.invalid(format!("cannot read the body: {error}"))),
-        },
-    };
-    let response = answer.map_err(|status| {
-        let invalid = status.code() == tonic::Code::InvalidArgument;
-        (
-            if invalid { StatusCode::BAD_REQUEST } else { StatusCode::SERVICE_UNAVAILABLE },
-            printable(status.message(), 400) + "\n",
-        )
-    })?;
-    json_response(&response).map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))
-}
-
-fn json_response(response: &RateLimitResponse) -> anyhow::Result<Response> {
-    let status =
-        if response.overall_code() == Code::OverLimit { StatusCode::TOO_MANY_REQUESTS } else { StatusCode::OK };
-    let head = Response::builder().status(status).header(CONTENT_TYPE, "application/json");
-    let head =
-        response.response_headers_to_add.iter().fold(head, |head, header| head.header(&header.key, &header.value));
-    Ok(head.body(Body::from(response_to_json(response)?))?)
 }
 
 /// Off the deciding thread, since a large policy makes for a long page.

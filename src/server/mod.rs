@@ -8,6 +8,7 @@ mod feed;
 mod grpc;
 mod health;
 mod http;
+mod json;
 mod settings;
 pub mod telemetry;
 mod tls;
@@ -92,26 +93,34 @@ impl Server {
         let bind = async |name, address: &Address| {
             Listener::bind(address).await.with_context(|| format!("cannot listen for {name} on {address}"))
         };
-        let listen =
-            |listener: Option<Listener>, workers: &[Arc<Worker>], routes: Option<axum::Router<Arc<Worker>>>| {
-                let Some(listener) = listener else { return Ok(Address::Off) };
-                let protocol = |worker: &Arc<Worker>| {
-                    routes.clone().map_or(Protocol::Grpc, |routes| Protocol::Http(routes.with_state(worker.clone())))
-                };
-                let (address, workers) =
-                    (listener.address(), workers.iter().map(|worker| (worker.clone(), protocol(worker))));
-                tokio::spawn(workers::accept(listener, workers.collect(), shared.clone()));
-                address
-            };
+        let listen = |listener: Option<Listener>, workers: &[Arc<Worker>], protocol: Protocol<Arc<Worker>>| {
+            let Some(listener) = listener else { return Ok(Address::Off) };
+            let workers = workers.iter().map(|worker| (worker.clone(), protocol.clone().served_by(worker)));
+            let address = listener.address();
+            tokio::spawn(workers::accept(listener, workers.collect(), shared.clone()));
+            address
+        };
         let admin = bind("the admin port", &settings.admin.address).await?;
         let admin_routes = admin::routes(&settings.admin, admin.as_ref().is_none_or(Listener::is_local))?;
         let metrics_routes = http::metrics_routes(&settings.http.metrics_path);
         let addresses = Addresses {
-            admin: listen(admin, &aside, Some(admin_routes))?,
-            metrics: listen(bind("metrics", &settings.http.metrics_address).await?, &aside, Some(metrics_routes))?,
-            debug: listen(bind("debugging", &settings.http.debug_address).await?, &aside, Some(http::debug_routes()))?,
-            grpc: listen(bind("gRPC", &settings.grpc.address).await?, &workers, None)?,
-            http: listen(bind("HTTP", &settings.http.address).await?, &workers, Some(http::main_routes()))?,
+            admin: listen(admin, &aside, Protocol::Http(admin_routes))?,
+            metrics: listen(
+                bind("metrics", &settings.http.metrics_address).await?,
+                &aside,
+                Protocol::Http(metrics_routes),
+            )?,
+            debug: listen(
+                bind("debugging", &settings.http.debug_address).await?,
+                &aside,
+                Protocol::Http(http::debug_routes()),
+            )?,
+            grpc: listen(bind("gRPC", &settings.grpc.address).await?, &workers, Protocol::Grpc)?,
+            http: listen(
+                bind("HTTP", &settings.http.address).await?,
+                &workers,
+                Protocol::DecidingHttp(http::main_routes()),
+            )?,
         };
         tokio::spawn(ended.run_until_cancelled_owned(upkeep(engine, shared.clone())));
         Ok(Self { addresses, shared, shutdown: settings.shutdown, _ended: guard })

@@ -59,9 +59,21 @@ impl Worker {
 }
 
 #[derive(Clone)]
-pub(super) enum Protocol {
+pub(super) enum Protocol<S = ()> {
     Grpc,
-    Http(Router),
+    Http(Router<S>),
+    /// And `/json`.
+    DecidingHttp(Router<S>),
+}
+
+impl Protocol<Arc<Worker>> {
+    pub fn served_by(self, worker: &Arc<Worker>) -> Protocol {
+        match self {
+            Self::Grpc => Protocol::Grpc,
+            Self::Http(routes) => Protocol::Http(routes.with_state(worker.clone())),
+            Self::DecidingHttp(routes) => Protocol::DecidingHttp(routes.with_state(worker.clone())),
+        }
+    }
 }
 
 /// Hands each connection to the worker that has the fewest from this listener, until the server closes.
@@ -105,7 +117,8 @@ async fn serve_socket(socket: Socket, protocol: Protocol, worker: &Arc<Worker>) 
 
 async fn serve(io: impl AsyncRead + AsyncWrite + Unpin, protocol: Protocol, worker: &Arc<Worker>) -> Result<()> {
     match (protocol, &worker.shared.tls) {
-        (Protocol::Http(router), _) => Box::pin(http::serve(io, router, &worker.shared)).await,
+        (Protocol::Http(router), _) => Box::pin(http::serve(io, router, false, worker)).await,
+        (Protocol::DecidingHttp(router), _) => Box::pin(http::serve(io, router, true, worker)).await,
         (Protocol::Grpc, None) => Box::pin(grpc::serve(io, worker)).await,
         (Protocol::Grpc, Some(tls)) => {
             let handshake =

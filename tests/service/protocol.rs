@@ -96,7 +96,7 @@ async fn json_is_read_as_protobuf_defines_it() {
         ("{}", "no domain"),
         (r#"{"domian":"test"}"#, "domian"),
         (r#"{"domain":"test"} x"#, "trailing"),
-        (r#"{"domain":"test","hitsAddend":-1}"#, "out of range"),
+        (r#"{"domain":"test","hitsAddend":-1}"#, "`-1` is not a whole number"),
     ];
     for (body, cause) in faults {
         let response = post(&penstock, body).await;

@@ -24,7 +24,8 @@ pub fn to_json(Struct { fields }: Struct) -> Map<String, Value> {
         match value.kind {
             None | Some(Kind::NullValue(_)) => Value::Null,
             Some(Kind::BoolValue(flag)) => flag.into(),
-            Some(Kind::NumberValue(number)) => number.into(),
+            // Whole numbers are written without a fraction.
+            Some(Kind::NumberValue(number)) => number.to_string().parse().map_or(Value::Null, Value::Number),
             Some(Kind::StringValue(text)) => text.into(),
             Some(Kind::ListValue(list)) => list.values.into_iter().map(json).collect(),
             Some(Kind::StructValue(fields)) => to_json(fields).into(),
