@@ -1,8 +1,8 @@
 //! The one place that reads the wall clock.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{Duration, SystemTime};
+use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant, SystemTime};
 
 /// A length of time, or a moment counted from the Unix epoch, in microseconds.
 pub type Micros = u64;
@@ -27,6 +27,12 @@ impl Clock {
 
     pub fn is_manual(&self) -> bool {
         self.0.is_some()
+    }
+
+    /// For measuring: it starts at the system's time, and then never steps.
+    pub fn steady(&self) -> Micros {
+        static START: LazyLock<(Micros, Instant)> = LazyLock::new(|| (Clock::default().now(), Instant::now()));
+        if self.is_manual() { self.now() } else { START.0 + micros(START.1.elapsed()) }
     }
 
     #[expect(clippy::disallowed_methods, reason = "this is the clock")]

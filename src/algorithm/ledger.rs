@@ -95,6 +95,19 @@ impl Snapshot {
         self.wait_for(limit, now, 0)
     }
 
+    /// With the terms' cost added, or refunded. For a log it is an estimate, since the entries are not here.
+    pub fn after(self, terms: &Terms, now: Micros) -> Self {
+        let limit = &terms.limit;
+        let Self([mut units, second, mut time]) = self.view(limit, now).snapshot();
+        if terms.needs_room() {
+            units += terms.cost.min(limit.ceiling().saturating_sub(self.held(limit, now)));
+            time = if limit.algorithm == Algorithm::SlidingWindowLog { time.max(now) } else { time };
+        } else {
+            units = units.saturating_sub(terms.cost);
+        }
+        Self([units, second, time])
+    }
+
     pub fn fits(self, terms: &Terms, now: Micros) -> bool {
         !terms.needs_room()
             || (self.held(&terms.limit, now) + terms.needed() <= terms.limit.capacity && self.overdue(terms, now) == 0)

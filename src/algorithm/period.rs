@@ -64,6 +64,8 @@ pub struct Period {
 pub enum PeriodError {
     #[error("write a number and a unit, such as 500ms, 10s, 15m, 1h30m, 1d, 1w, 1mo or 1y")]
     Unreadable,
+    #[error("M could be either; write m for minutes or mo for months")]
+    Ambiguous,
     #[error("a period must be between 1ms and 10y")]
     OutOfRange,
 }
@@ -99,6 +101,9 @@ impl FromStr for Period {
     type Err = PeriodError;
 
     fn from_str(text: &str) -> Result<Self, PeriodError> {
+        if text.split(|character: char| !character.is_alphabetic()).any(|unit| unit == "M") {
+            return Err(PeriodError::Ambiguous);
+        }
         let span: Span = text.trim().to_ascii_lowercase().parse().map_err(|_| PeriodError::Unreadable)?;
         if span.is_negative() {
             return Err(PeriodError::OutOfRange);
@@ -180,6 +185,7 @@ mod tests {
             assert_eq!(outside.parse::<Period>(), Err(PeriodError::OutOfRange), "{outside}");
         }
         assert_eq!("60".parse::<Period>(), Err(PeriodError::Unreadable));
+        assert_eq!("1M".parse::<Period>(), Err(PeriodError::Ambiguous));
     }
 
     #[test]

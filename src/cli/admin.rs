@@ -58,6 +58,7 @@ impl AdminArgs {
     }
 
     fn counters(&self, path: &str, subject: DescriptorArgs) -> Result<Counters> {
+        subject.note_joined_entries();
         let subject = Subject {
             domain: subject.domain,
             entries: subject.entries.into_iter().map(|(key, value)| EntryText { key, value }).collect(),

@@ -5,7 +5,6 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use tonic::transport::Endpoint;
 
 use super::descriptor::{DescriptorArgs, descriptor};
 use super::output::{self, Format, say, table};
@@ -84,17 +83,18 @@ impl Ask {
             descriptors.map(|descriptor| Descriptor { cost: self.cost, refund: self.refund, ..descriptor });
         let mut request = tonic::Request::new(RateLimitRequest::from(Request::new(&self.subject.domain, descriptors)));
         request.set_timeout(self.timeout);
-        let endpoint = match &self.grpc {
-            Address::Unix(_) => Endpoint::from_shared(self.grpc.to_string())?,
-            address => ClientTls::from(self.tls).endpoint(&address.to_string())?,
-        };
+        let endpoint = ClientTls::from(self.tls).endpoint(&self.grpc.to_string())?;
         let response = super::runtime()?.block_on(async {
             let channel = endpoint.connect_timeout(self.timeout).connect().await;
             let channel = channel.map_err(|error| anyhow!("{}", anyhow!(error).root_cause()));
             let mut client =
                 RateLimitServiceClient::new(channel.with_context(|| format!("cannot reach {}", self.grpc))?);
-            let failed = |status: tonic::Status| {
-                anyhow!("the call failed: {:?}: {}", status.code(), printable(status.message(), 400))
+            let failed = |status: tonic::Status| match std::error::Error::source(&status) {
+                Some(_) => anyhow!(
+                    "the call failed: {}; is that a gRPC port, and does it use TLS?",
+                    anyhow!(status).root_cause()
+                ),
+                None => anyhow!("the call failed: {:?}: {}", status.code(), printable(status.message(), 400)),
             };
             client.should_rate_limit(request).await.map(tonic::Response::into_inner).map_err(failed)
         })?;

@@ -29,7 +29,7 @@ impl PolicyArgs {
     fn load(&self) -> Result<Loaded> {
         let (settings, _) = Settings::default().load(self.config.as_deref(), &environment())?;
         Ok(Policy::load(
-            &Source { path: self.path.clone(), every_file: settings.policy.every_file },
+            &Source { path: self.path.clone(), selection: settings.policy.read },
             &settings.policy_defaults(),
         ))
     }

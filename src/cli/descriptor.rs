@@ -24,7 +24,14 @@ fn entry(text: &str) -> Result<(String, String), &'static str> {
 }
 
 impl DescriptorArgs {
+    pub fn note_joined_entries(&self) {
+        if self.entries.iter().any(|(_, value)| value.split(',').skip(1).any(|part| part.contains('='))) {
+            eprintln!("note: a value has a comma and an = in it, and is taken whole; spaces go between entries");
+        }
+    }
+
     pub fn descriptor(&self) -> Descriptor {
+        self.note_joined_entries();
         let entries = self.entries.iter().map(|(key, value)| Entry::new(key, value)).collect();
         Descriptor { entries, limit: self.limit, ..Descriptor::default() }
     }

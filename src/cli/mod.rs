@@ -47,7 +47,7 @@ enum Command {
     ///
     /// Starting the binary under the name `ratelimit` does the same.
     #[command(
-        after_help = "Example:\n  REDIS_SOCKET_TYPE=tcp REDIS_URL=redis:6379 RUNTIME_ROOT=/data RUNTIME_SUBDIRECTORY=ratelimit penstock drop-in"
+        after_help = "Example:\n  REDIS_SOCKET_TYPE=tcp REDIS_URL=redis:6379 RUNTIME_ROOT=/data penstock drop-in"
     )]
     DropIn,
     /// Print the JSON Schema of policy files, for editors

@@ -24,9 +24,10 @@ use crate::store::redis::RedisSettings;
 use crate::text::{nearest, printable, quoted};
 
 /// A group may be given as its main setting alone, as the flag of the same name gives it.
-const SHORTHANDS: [(&str, &str); 5] = [
+const SHORTHANDS: [(&str, &str); 6] = [
     ("policy", "policy.path"),
     ("redis", "redis.url"),
+    ("per_second_redis", "per_second_redis.url"),
     ("grpc", "grpc.address"),
     ("http", "http.address"),
     ("admin", "admin.address"),
@@ -114,8 +115,8 @@ impl Settings {
 
     /// Lays a file and then the variables over these settings.
     ///
-    /// Also returns a note for each variable that looks like a misspelt setting. Those are no error, because
-    /// Kubernetes sets variables such as `PENSTOCK_PORT` for a Service of this name.
+    /// Also returns a note for each variable that looks like a misspelt setting. That is no error, since other
+    /// programs may use the same prefix.
     pub fn load(self, file: Option<&Path>, environment: &BTreeMap<String, String>) -> Result<(Self, Vec<String>)> {
         let keys = Self::keys();
         let mut given = Vec::new();
@@ -141,7 +142,7 @@ impl Settings {
                     value.as_str().into()
                 };
                 given.push(((*key).to_owned(), value));
-            } else if !["config", "port", "service_host"].iter().any(|other| name.contains(other)) {
+            } else if name != "config" && !is_from_kubernetes(variable, value) {
                 let meant = nearest(&name, variables.iter().map(|(known, _)| &**known));
                 let hint = meant.map(|meant| format!("; did you mean PENSTOCK_{}?", meant.to_uppercase()));
                 notes.push(format!("{} is not a setting{}", printable(variable, 80), hint.unwrap_or_default()));
@@ -156,7 +157,14 @@ impl Settings {
             let value = as_choice(&key, value)?;
             builder = builder.set_override(key, config::Value::deserialize(value)?)?;
         }
-        builder.build()?.try_deserialize().map_err(|error| anyhow!("a setting is not valid: {error}"))
+        let settings: Self =
+            builder.build()?.try_deserialize().map_err(|error| anyhow!("a setting is not valid: {error}"))?;
+        let zeros = [
+            ("store_timeout", settings.store_timeout.is_zero()),
+            ("connections.max", settings.connections.max == 0),
+            ("memory.max_counters", settings.memory.max_counters == 0),
+        ];
+        zeros.into_iter().find(|(_, zero)| *zero).map_or(Ok(settings), |(name, _)| bail!("{name} must be above 0"))
     }
 
     pub fn policy_defaults(&self) -> Defaults {
@@ -190,6 +198,12 @@ pub(super) fn environment() -> BTreeMap<String, String> {
     std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok())).collect()
 }
 
+/// Kubernetes sets such variables for each Service, whose name may start as our variables do.
+pub(super) fn is_from_kubernetes(name: &str, value: &str) -> bool {
+    value.starts_with("tcp://")
+        || ["_SERVICE_HOST", "_SERVICE_PORT", "_TCP_", "_UDP"].iter().any(|part| name.contains(part))
+}
+
 fn join(group: &str, key: &str) -> String {
     if group.is_empty() { key.to_owned() } else { format!("{group}.{key}") }
 }
@@ -200,11 +214,11 @@ fn flatten(name: &str, value: Value, keys: &BTreeMap<String, Value>, given: &mut
     let shorthand = SHORTHANDS.iter().find(|(short, _)| *short == name);
     match (value, shorthand) {
         (Value::Null, _) if keys.contains_key(name) || is_group(name) => {}
-        (value, _) if keys.contains_key(name) => given.push((name.to_owned(), value)),
+        (value, _) if keys.contains_key(name) => given.push((name.to_owned(), as_typed(name, value, &keys[name])?)),
         (Value::Object(group), _) if is_group(name) => {
             group.into_iter().try_for_each(|(key, value)| flatten(&join(name, &key), value, keys, given))?;
         }
-        (value, Some((_, key))) => given.push(((*key).to_owned(), value)),
+        (value, Some((_, key))) => given.push(((*key).to_owned(), as_typed(name, value, &keys[*key])?)),
         _ if is_group(name) => bail!("{} is a group of settings, and takes no value of its own", quoted(name)),
         _ if ["domain", "descriptors"].contains(&name) => {
             bail!("this is a policy, not a settings file; pass it with --policy")
@@ -215,6 +229,18 @@ fn flatten(name: &str, value: Value, keys: &BTreeMap<String, Value>, given: &mut
         },
     }
     Ok(())
+}
+
+/// Refuses what `config` would convert in silence, such as the password 007 to "7".
+fn as_typed(name: &str, value: Value, default: &Value) -> Result<Value> {
+    match (&value, default) {
+        (Value::Number(_) | Value::Bool(_), Value::String(_) | Value::Null) => {
+            bail!("{name} takes text: put it in quotes, or give a time its unit, as in 50ms")
+        }
+        (Value::Number(_), Value::Bool(_)) => bail!("{name} takes true or false"),
+        (Value::Number(_), _) if default.is_u64() && !value.is_u64() => bail!("{name} takes a whole number"),
+        _ => Ok(value),
+    }
 }
 
 /// For a setting with a fixed set of values: takes any letter case, and lists the choices, which `config` does not.

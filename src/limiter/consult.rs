@@ -20,7 +20,7 @@ impl Limiter {
         if charges.is_empty() || matches!(self.store, Store::Memory(..)) {
             return Ok(answers_of(&self.store.decide(charges, deadline).await));
         }
-        let asked_at = engine.clock.now();
+        let asked_at = engine.clock.steady();
         if let Some(answers) = self.recall(charges, asked_at) {
             return Ok(answers);
         }
@@ -29,32 +29,35 @@ impl Limiter {
             Err(refusal) => return Ok(*refusal),
         };
         let shared = self.store.decide(charges, deadline).await;
-        let now = engine.clock.now();
+        let now = engine.clock.steady();
         for (charge, reading) in charges.iter().zip(&shared) {
             reading.iter().for_each(|reading| engine.refusals.learn(charge, reading, asked_at, now));
         }
         let mut answers = answers_of(&shared);
         let must_fail = shared.contains(&None) && self.degrade(plan, &mut answers, &mut local, now);
         let ruling = plan.ruling(&answers);
-        // Envoy lets a failed call through, so a refusal that is certain comes first.
-        let fails = must_fail && ruling.admitted;
+        if !ruling.admitted && shared.contains(&None) && shared.iter().any(Option::is_some) {
+            // The part that went unanswered may yet be charged, and nothing will undo that.
+            metrics::counter!("penstock_give_backs_total", "result" => "lost").increment(1);
+        }
 
         // Parts of a request that were decided apart may have spent what the whole does not.
         let [shared, local] = [&shared, &local].map(|readings| {
             let give_back = |(index, (charge, reading)): (usize, (&Charge, &Option<_>))| {
                 let Reading { spent, snapshot, .. } = (*reading)?;
-                let terms = (spent && (fails || !ruling.spends(index))).then(|| charge.terms.give_back(snapshot))??;
+                let terms = (spent && !ruling.spends(index)).then(|| charge.terms.give_back(snapshot))??;
                 Some(Charge { terms, ..charge.clone() })
             };
             charges.iter().zip(readings).enumerate().filter_map(give_back).collect::<Charges>()
         });
         if !local.is_empty() {
-            engine.memory.decide(&local, now);
+            engine.memory.decide(&local, engine.clock.now());
         }
         if !shared.is_empty() {
             Box::pin(self.store.give_back(shared, deadline)).await;
         }
-        if fails { Err(Undecided::StoreFailed) } else { Ok(answers) }
+        // Envoy lets a failed call through. So its charges stay, and a refusal that is certain comes first.
+        if must_fail && ruling.admitted { Err(Undecided::StoreFailed) } else { Ok(answers) }
     }
 
     /// Answers if a counter that refuses on its own has only just done so, and nothing needs recording.
@@ -64,10 +67,13 @@ impl Limiter {
         }
         let recall =
             |charge: &Charge| (charge.role == Role::Enforced).then(|| self.engine.refusals.fresh(charge, now))?;
-        let answers: Answers = charges.iter().map(|charge| recall(charge).into()).collect();
-        answers.iter().any(|answer| !answer.fits()).then(|| {
+        let fresh: Readings = charges.iter().map(recall).collect();
+        fresh.iter().any(Option::is_some).then(|| {
             self.engine.meters.remembered_refusals.increment(1);
-            answers
+            // Another of its limits may be known to stand in the way for longer.
+            let known =
+                |(fresh, charge): (Option<Reading>, _)| fresh.or_else(|| self.engine.refusals.standing(charge, now));
+            fresh.into_iter().zip(charges).map(known).map(Answer::from).collect()
         })
     }
 
@@ -81,7 +87,7 @@ impl Limiter {
         if !strained || !all_local() || plan.charges.iter().any(|charge| charge.terms.must_record()) {
             return Ok(Readings::new());
         }
-        let readings = self.engine.memory.decide(&plan.charges, now);
+        let readings = self.engine.memory.decide(&plan.charges, self.engine.clock.now());
         let answers = answers_of(&readings);
         if plan.ruling(&answers).admitted {
             return Ok(readings);
@@ -106,10 +112,14 @@ impl Limiter {
                 mode => mode,
             };
             modes_used[mode as usize] = true;
-            match (mode, engine.refusals.standing(charge, now), local[index]) {
+            let standing = engine.refusals.standing(charge, now);
+            if standing.is_some() || !charge.terms.needs_room() {
+                engine.refusals.record(charge, now);
+            }
+            match (mode, standing, local[index]) {
                 // A caller whom Redis last refused stays refused.
                 (FailureMode::Local, Some(refusal), _) => {
-                    engine.memory.record_refused(charge, now);
+                    engine.memory.record_refused(charge, engine.clock.now());
                     *answer = Answer::Read(refusal);
                 }
                 (FailureMode::Local, None, Some(reading)) => *answer = Answer::Read(reading),
@@ -120,7 +130,7 @@ impl Limiter {
         }
         let whole = uncounted.len() == plan.charges.len();
         let charge = |index: &usize| if whole { plan.charges[*index].clone() } else { plan.charges[*index].in_part() };
-        let readings = engine.memory.decide(&uncounted.iter().map(charge).collect::<Charges>(), now);
+        let readings = engine.memory.decide(&uncounted.iter().map(charge).collect::<Charges>(), engine.clock.now());
         for (index, reading) in uncounted.into_iter().zip(readings) {
             (answers[index], local[index]) = (reading.into(), reading);
         }

@@ -139,7 +139,7 @@ impl Engine {
     pub fn sweep(&self) {
         let now = self.clock.now();
         self.memory.table().sweep(now);
-        self.refusals.0.sweep(now);
+        self.refusals.0.sweep(self.clock.steady());
         self.most_refused.sweep(now);
     }
 

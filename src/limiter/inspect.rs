@@ -45,7 +45,7 @@ impl Limiter {
             (self.states(&plan).await?, plan.charges.iter().map(|charge| charge.key).collect::<Vec<_>>());
         self.store.reset(&keys).await.map_err(|error| InspectError::Store(error.to_string()))?;
         self.engine.memory.reset(&keys);
-        keys.iter().for_each(|key| self.engine.refusals.forget(*key, self.engine.clock.now()));
+        keys.iter().for_each(|key| self.engine.refusals.forget(*key, self.engine.clock.steady()));
         Ok(before)
     }
 

@@ -63,7 +63,21 @@ impl Limiter {
     }
 
     /// Answers within the caller's `timeout`, whatever the store does.
-    pub async fn decide(&self, request: &Request, timeout: Option<Duration>) -> Result<Verdict, Undecided> {
+    pub fn decide(
+        &self,
+        request: &Request,
+        timeout: Option<Duration>,
+    ) -> impl Future<Output = Result<Verdict, Undecided>> {
+        self.decide_for(request, timeout, std::future::pending())
+    }
+
+    /// [`Self::decide`] for a caller who may leave. That ends a leaky bucket's hold, but never a decision half-way.
+    pub async fn decide_for(
+        &self,
+        request: &Request,
+        timeout: Option<Duration>,
+        caller_left: impl Future<Output = ()>,
+    ) -> Result<Verdict, Undecided> {
         if request.descriptors.len() > Request::MAX_DESCRIPTORS {
             return Ok(self.refuse_oversized());
         }
@@ -71,7 +85,7 @@ impl Limiter {
         let patience = timeout.map(patience);
         let active = engine.active.load();
         if active.policy.is_pending() {
-            engine.count_call(CallResult::Error);
+            engine.count_call(CallResult::NoPolicy);
             return Err(Undecided::NoPolicy);
         }
         let mut plan = Plan::new(&active.policy, request, engine.settings.quota_mode);
@@ -88,7 +102,8 @@ impl Limiter {
         }
         if verdict.delay > 0 {
             let time_left = patience.map_or(Duration::MAX, |patience| patience.saturating_sub(started.elapsed()));
-            Box::pin(tokio::time::sleep(Duration::from_micros(verdict.delay).min(time_left))).await;
+            let _ =
+                Box::pin(tokio::time::timeout(Duration::from_micros(verdict.delay).min(time_left), caller_left)).await;
         }
         Ok(verdict)
     }

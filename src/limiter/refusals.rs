@@ -2,8 +2,11 @@
 //!
 //! Briefly it answers in Redis's place, so that a flood costs Redis almost nothing. Until the retry time it keeps a
 //! caller refused while Redis is away, so that a stall does not unlock a login or a spent quota.
+//!
+//! It keeps the ledger that refused. Usage falls no faster than time lets it, so what does not fit that ledger does
+//! not fit the counter. Times are by `Clock::steady`.
 
-use crate::algorithm::{Algorithm, Limit, Terms};
+use crate::algorithm::{Action, Algorithm, Terms};
 use crate::clock::{Micros, SECOND};
 use crate::store::{Charge, CounterKey, Kept, Reading, Table};
 
@@ -17,17 +20,17 @@ const FLOOD_FROM: u8 = 8;
 /// Longer than any call that was in flight when a counter was forgotten.
 const FORGOTTEN_FOR: Micros = 60 * SECOND;
 
-/// Times are by this replica's clock.
 pub(super) struct Memory {
-    /// When the store was asked, or the counter forgotten. Anything asked earlier is old news.
+    /// When the store was asked, or the counter lowered. Anything asked earlier is old news.
     as_of: Micros,
     refusal: Option<Refusal>,
 }
 
+#[derive(Clone)]
 struct Refusal {
     reading: Reading,
-    limit: Limit,
-    needed: u64,
+    /// What was refused.
+    terms: Terms,
     learned_at: Micros,
     ends: Micros,
     streak: u8,
@@ -37,21 +40,27 @@ struct Refusal {
 impl Kept for Memory {}
 
 impl Refusal {
-    /// Usage has not fallen faster than time lets it, so what does not fit this reading does not fit the counter.
+    fn store_time(&self, now: Micros) -> Micros {
+        self.reading.now + now.saturating_sub(self.learned_at)
+    }
+
     fn covering(&self, terms: &Terms, now: Micros) -> Option<Reading> {
-        let store_now = self.reading.now + now.saturating_sub(self.learned_at);
-        let covers = now < self.ends && terms.needed() >= self.needed && !self.reading.snapshot.fits(terms, store_now);
-        covers.then_some(Reading { now: store_now, ..self.reading })
+        let reading = Reading { now: self.store_time(now), ..self.reading };
+        (now < self.ends && !reading.snapshot.fits(terms, reading.now)).then_some(reading)
+    }
+
+    /// Whether Redis would answer these terms just as this does.
+    fn speaks_for(&self, terms: &Terms) -> bool {
+        // A log's snapshot knows the wait for one cost only.
+        let same_wait = terms.limit.algorithm != Algorithm::SlidingWindowLog || terms.needed() == self.terms.needed();
+        self.streak >= FLOOD_FROM
+            && terms.limit == self.terms.limit
+            && terms.needed() >= self.terms.needed()
+            && same_wait
     }
 }
 
 pub(super) struct Refusals(pub Table<Memory>);
-
-/// A counter's two ledgers are remembered apart.
-fn ledger_key(mut key: CounterKey, own: bool) -> CounterKey {
-    key.0[15] ^= u8::from(own);
-    key
-}
 
 impl Refusals {
     pub fn new() -> Self {
@@ -61,12 +70,9 @@ impl Refusals {
     /// A refusal so recent that Redis need not be asked.
     pub fn fresh(&self, Charge { key, terms, .. }: &Charge, now: Micros) -> Option<Reading> {
         let recall = |memory: &mut Memory| {
-            let age = now.checked_sub(memory.as_of)?;
-            let refusal = memory.refusal.as_mut().filter(|refusal| refusal.streak >= FLOOD_FROM)?;
-            // A log's reading knows the wait for one cost only.
-            let exact = terms.limit.algorithm != Algorithm::SlidingWindowLog || terms.needed() == refusal.needed;
-            let reading =
-                refusal.covering(terms, now).filter(|_| age < FRESH_FOR && exact && terms.limit == refusal.limit)?;
+            let age = now.checked_sub(memory.as_of).filter(|age| *age < FRESH_FOR)?;
+            let refusal = memory.refusal.as_mut().filter(|refusal| refusal.speaks_for(terms))?;
+            let reading = refusal.covering(terms, now)?;
             let renews = age >= RENEW_AFTER && !std::mem::replace(&mut refusal.renewing, true);
             (!renews).then_some(reading)
         };
@@ -75,46 +81,63 @@ impl Refusals {
 
     /// A refusal whose retry time has not come.
     pub fn standing(&self, Charge { key, terms, .. }: &Charge, now: Micros) -> Option<Reading> {
-        let key = ledger_key(*key, terms.own);
-        self.0.lock(key).get(key)?.refusal.as_ref()?.covering(terms, now)
+        self.0.lock(*key).get(*key)?.refusal.as_ref()?.covering(terms, now)
     }
 
     /// Takes note of what the store said when it was asked at `asked_at`.
-    pub fn learn(&self, charge: &Charge, reading: &Reading, asked_at: Micros, now: Micros) {
-        let (key, terms) = (ledger_key(charge.key, charge.terms.own), &charge.terms);
-        if !terms.needs_room() {
-            return self.forget(charge.key, now);
-        }
-        let mut shard = self.0.lock(key);
-        let known = shard.get(key);
-        if known.is_some_and(|known| asked_at < known.as_of) {
-            return;
-        }
-        let known = known.and_then(|known| known.refusal.as_ref()).filter(|known| now < known.ends);
-        if reading.fits {
-            if known.is_some_and(|known| known.needed <= terms.needed()) {
-                shard.remove(key);
-            }
-        } else if known.is_none_or(|known| terms.needed() <= known.needed) {
-            let lasts = reading.snapshot.retry_after(terms, reading.now);
-            let streak = known.filter(|known| now < known.learned_at + FRESH_FOR).map_or(0, |known| known.streak);
-            let refusal = Refusal {
-                reading: *reading,
-                limit: terms.limit.clone(),
-                needed: terms.needed(),
+    pub fn learn(&self, Charge { key, terms, .. }: &Charge, reading: &Reading, asked_at: Micros, now: Micros) {
+        let mut shard = self.0.lock(*key);
+        let memory = shard.get(*key);
+        let known = memory.and_then(|memory| memory.refusal.as_ref()).filter(|known| now < known.ends);
+        let (as_of, refusal) = if terms.action == Action::Refund && terms.cost > 0 {
+            let lowered = |known: &Refusal| Refusal {
+                reading: Reading { fits: false, spent: false, ..*reading },
                 learned_at: now,
-                ends: now.saturating_add(lasts),
-                streak: streak.saturating_add(1),
-                renewing: false,
+                streak: 0,
+                ..known.clone()
             };
-            shard.insert(key, Memory { as_of: asked_at, refusal: Some(refusal) }, now, lasts, lasts as f32);
-        }
+            (now + 1, known.map(lowered))
+        } else if !terms.needs_room() || memory.is_some_and(|memory| asked_at < memory.as_of) {
+            return;
+        } else if reading.fits {
+            // An own cost is judged by the other ledger, and so says nothing about a refused check.
+            if known.is_some_and(|known| known.covering(terms, now).is_some() && (known.terms.own || !terms.own)) {
+                shard.remove(*key);
+            }
+            return;
+        } else {
+            (asked_at, Some(refused(terms, reading, known, now)))
+        };
+        let wait = refusal.as_ref().map(|refusal| refusal.ends - now);
+        shard.insert(*key, Memory { as_of, refusal }, now, wait.unwrap_or(FORGOTTEN_FOR), wait.unwrap_or(0) as f32);
     }
 
-    /// After a refund or a reset. The mark keeps a refusal that is still on its way from being remembered.
-    pub fn forget(&self, key: CounterKey, now: Micros) {
-        for key in [ledger_key(key, false), ledger_key(key, true)] {
-            self.0.lock(key).insert(key, Memory { as_of: now + 1, refusal: None }, now, FORGOTTEN_FOR, 0.0);
-        }
+    /// Keeps a refusal in step with a cost or a refund that Redis could not be told of.
+    pub fn record(&self, Charge { key, terms, .. }: &Charge, now: Micros) {
+        self.0.lock(*key).update(*key, |memory| {
+            if let Some(refusal) = memory.refusal.as_mut().filter(|_| terms.must_record()) {
+                let snapshot = refusal.reading.snapshot.after(terms, refusal.store_time(now));
+                (refusal.reading.snapshot, refusal.streak) = (snapshot, 0);
+            }
+        });
     }
+
+    /// After a reset. The mark keeps a refusal that is still on its way from being remembered.
+    pub fn forget(&self, key: CounterKey, now: Micros) {
+        self.0.lock(key).insert(key, Memory { as_of: now + 1, refusal: None }, now, FORGOTTEN_FOR, 0.0);
+    }
+}
+
+fn refused(terms: &Terms, reading: &Reading, known: Option<&Refusal>, now: Micros) -> Refusal {
+    let mut wait = reading.snapshot.retry_after(terms, reading.now);
+    let (mut reading, mut streak) =
+        (*reading, known.filter(|known| now < known.learned_at + FRESH_FOR).map_or(0, |known| known.streak));
+    if terms.own {
+        // The next check is judged by the other ledger, which has taken this cost and is at least this full.
+        reading.snapshot = if terms.always { reading.snapshot } else { reading.snapshot.after(terms, reading.now) };
+        wait = wait.max(reading.snapshot.retry_after(&Terms::spend(terms.limit.clone(), 1), reading.now));
+        streak = 0;
+    }
+    let (terms, ends) = (terms.clone(), now.saturating_add(wait));
+    Refusal { reading, terms, learned_at: now, ends, streak: streak.saturating_add(1), renewing: false }
 }

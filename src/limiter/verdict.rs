@@ -186,7 +186,12 @@ impl Plan<'_> {
         }
         verdict.metadata = self.metadata(&verdict.statuses);
         if let Some((blamed, retry_after)) = self.blame(answers, ruling) {
-            verdict.headline = Some(self.charges[blamed].descriptor);
+            let descriptor = self.charges[blamed].descriptor;
+            verdict.headline = Some(descriptor);
+            // Envoy makes its own Retry-After from the statuses.
+            if let Status::Limited(limited) = &mut verdict.statuses[descriptor] {
+                limited.standing.reset_after = retry_after;
+            }
             verdict.refusal =
                 Some(Refusal { rule: self.origins[blamed].label().to_owned(), retry_after: Some(retry_after) });
         } else {

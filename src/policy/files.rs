@@ -1,9 +1,11 @@
 //! Finds and reads a policy's files.
 
+use std::collections::HashSet;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use walkdir::{DirEntry, WalkDir};
 
 use super::{Diagnostics, Position};
@@ -12,13 +14,21 @@ use super::{Diagnostics, Position};
 const MAX_BYTES: u64 = 64 << 20;
 
 /// A file, or a folder read with its subfolders in order of name.
-///
-/// Names that start with a dot are passed over, which also skips the inner folders of a mounted ConfigMap.
 #[derive(Clone, Debug)]
 pub struct Source {
     pub path: PathBuf,
-    /// Read files of any extension, and accept a folder that has none.
-    pub every_file: bool,
+    pub selection: Selection,
+}
+
+/// What else is read, beyond a folder's `.yaml`, `.yml` and `.json` files.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Selection {
+    /// And a folder with no file is an empty policy.
+    pub any_extension: bool,
+    /// Names that start with one dot. Those with two are the inner folders of a mounted ConfigMap, and never read.
+    pub hidden: bool,
+    /// Beside a folder `config`, whatever is named `config.*`.
+    pub siblings: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -38,14 +48,29 @@ pub(super) fn version(files: &[SourceFile]) -> String {
 
 impl Source {
     pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into(), every_file: false }
+        Self { path: path.into(), selection: Selection::default() }
     }
 
-    /// Links to files are followed, and so is a link that stands for a folder, as a ConfigMap's do.
+    /// Links are followed, and a file that several lead to is listed once.
     pub(super) fn list(&self) -> impl Iterator<Item = Result<DirEntry, walkdir::Error>> {
-        let visible = |entry: &DirEntry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".");
-        let walk = WalkDir::new(&self.path).follow_links(true).sort_by_file_name().into_iter().filter_entry(visible);
-        walk.filter(|entry| !entry.as_ref().is_ok_and(|entry| entry.file_type().is_dir()))
+        let (name, parent) = (self.path.file_name().unwrap_or_default(), self.path.parent());
+        let parent = parent.filter(|parent| self.selection.siblings && !parent.as_os_str().is_empty());
+        let wanted = move |entry: &DirEntry| match (entry.depth(), entry.file_name().as_encoded_bytes()) {
+            (0, _) => true,
+            (1, found) if parent.is_some() => {
+                matches!(found.strip_prefix(name.as_encoded_bytes()), Some([] | [b'.', ..]))
+            }
+            (_, [b'.', rest @ ..]) => self.selection.hidden && !rest.starts_with(b"."),
+            _ => true,
+        };
+        let walk = WalkDir::new(parent.unwrap_or(&self.path)).follow_links(true).sort_by_file_name();
+        let mut seen = HashSet::new();
+        walk.into_iter().filter_entry(wanted).filter(move |entry| {
+            let Ok(entry) = entry else { return true };
+            // A pipe may be named outright. One in a folder would hang the read.
+            let readable = entry.file_type().is_file() || (entry.depth() == 0 && !entry.file_type().is_dir());
+            readable && entry.path().canonicalize().map_or(true, |real| seen.insert(real))
+        })
     }
 
     pub(super) fn read(&self, diagnostics: &mut Diagnostics) -> Vec<SourceFile> {
@@ -55,7 +80,7 @@ impl Source {
             let path = entry.as_ref().map_or_else(|error| error.path().unwrap_or(&self.path), DirEntry::path);
             let name: Arc<str> = path.display().to_string().into();
             diagnostics.enter(&name);
-            if path != self.path && !self.every_file && !has_policy_extension(path) {
+            if path != self.path && !self.selection.any_extension && !has_policy_extension(path) {
                 diagnostics.warn(whole_file, "this file is not read", "if it is a policy, end its name with .yaml");
                 continue;
             }
@@ -72,7 +97,7 @@ impl Source {
                 Err(error) => diagnostics.error(whole_file, format!("cannot read it: {error}"), unreadable),
             }
         }
-        if files.is_empty() && !self.every_file && !diagnostics.has_errors() {
+        if files.is_empty() && !self.selection.any_extension && !diagnostics.has_errors() {
             diagnostics.enter(&self.path.display().to_string().into());
             diagnostics.error(whole_file, "the folder has no .yaml, .yml or .json file", "add one, or check the path");
         }

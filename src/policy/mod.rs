@@ -20,7 +20,7 @@ mod yaml;
 pub use compile::Defaults;
 pub use diagnostic::{Diagnostic, Diagnostics, Position, Severity};
 pub use explain::Stop;
-pub use files::{Source, SourceFile};
+pub use files::{Selection, Source, SourceFile};
 pub use rule::Rule;
 pub use summary::RuleSummary;
 pub use tree::{Domain, Entry, Node, Path, Policy, Selector};

@@ -25,12 +25,14 @@ pub struct Rule {
 impl Rule {
     /// `None` after an error. The index and the label are left for the caller.
     pub(super) fn new(spec: LimitSpec, defaults: &Defaults, diagnostics: &mut Diagnostics) -> Option<Self> {
-        let name = spec.name.clone().unwrap_or_default();
+        // A YAML block ends with a line break.
+        let clean = |name: &str| name.trim_end_matches('\n').to_owned();
+        let name = clean(spec.name.as_deref().unwrap_or_default());
         if name.contains(char::is_control) {
             let message = format!("the name {} has a control character, and names go into headers", quoted(&name));
             diagnostics.error(spec.places.of("name"), message, "remove the character");
         }
-        let replaces: Vec<String> = spec.replaces.iter().flatten().map(|replaced| replaced.name.clone()).collect();
+        let replaces: Vec<String> = spec.replaces.iter().flatten().map(|replaced| clean(&replaced.name)).collect();
         if replaces.iter().any(String::is_empty) {
             diagnostics.error(spec.places.of("replaces"), "`replaces` has an empty name", "name the limit to replace");
         } else if replaces.contains(&name) {

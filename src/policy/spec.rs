@@ -13,6 +13,16 @@ pub fn schema() -> schemars::Schema {
     schemars::generate::SchemaSettings::draft07().into_generator().into_root_schema_for::<FileSpec>()
 }
 
+fn unit_in_any_case(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+    let names = Unit::ALL.map(Unit::name);
+    let spellings = [
+        names.map(str::to_owned),
+        names.map(str::to_uppercase),
+        names.map(|name| name[..1].to_uppercase() + &name[1..]),
+    ];
+    schemars::json_schema!({"enum": spellings.concat()})
+}
+
 /// Where a mapping and its keys stand in their file. A key whose value was faulty has a place but no value.
 #[derive(Clone, Debug, Default)]
 pub struct Places {
@@ -97,6 +107,7 @@ pub struct NodeSpec {
 /// How much may pass.
 #[derive(Clone, Debug, Default, JsonSchema)]
 #[schemars(rename = "Limit", deny_unknown_fields)]
+#[schemars(extend("anyOf" = [{"required": ["unit"]}, {"required": ["period"]}, {"required": ["unlimited"]}]))]
 pub struct LimitSpec {
     #[schemars(skip)]
     pub places: Places,
@@ -106,6 +117,7 @@ pub struct LimitSpec {
     #[schemars(range(max = MAX_COUNT))]
     pub requests_per_unit: Option<u64>,
     /// The period, as one unit of time.
+    #[schemars(default, schema_with = "unit_in_any_case")]
     pub unit: Option<Unit>,
     /// Makes the period this many units long.
     #[schemars(range(min = 1))]

@@ -1,18 +1,22 @@
 //! Finds the first of many wildcard patterns that matches a value, without trying them all.
+//!
+//! Each pattern is filed under its longest piece of fixed text, and tried only on values that have that piece.
 
+use aho_corasick::AhoCorasick;
 use foldhash::HashMap;
+use indexmap::IndexMap;
 use smallvec::SmallVec;
 
 /// Text in which each `*` matches any run of bytes.
 struct Wildcard {
-    /// The text before, between and after the stars; at least two.
+    /// The text before, between and after the stars; none if having the piece that it is filed under is enough.
     pieces: Box<[Box<[u8]>]>,
     node: usize,
 }
 
 impl Wildcard {
     fn matches(&self, value: &[u8]) -> bool {
-        let [first, middle @ .., last] = &self.pieces[..] else { return false };
+        let [first, middle @ .., last] = &self.pieces[..] else { return true };
         let inner = value.strip_prefix(&**first).and_then(|rest| rest.strip_suffix(&**last));
         let skip_past = |rest: &[u8], piece: &[u8]| memchr::memmem::find(rest, piece).map(|at| at + piece.len());
         inner
@@ -21,30 +25,32 @@ impl Wildcard {
     }
 }
 
-/// Patterns by the fixed text at one of their ends.
-#[derive(Default)]
-struct ByEnd {
-    /// The lengths of those texts, ascending.
-    lengths: Vec<usize>,
-    patterns: HashMap<Box<[u8]>, SmallVec<[Candidate; 1]>>,
+/// In file order.
+type Candidates = SmallVec<[Wildcard; 1]>;
+
+fn first_match(candidates: &Candidates, value: &[u8]) -> Option<usize> {
+    candidates.iter().find(|wildcard| wildcard.matches(value)).map(|wildcard| wildcard.node)
 }
 
-enum Candidate {
-    /// The fixed text and a star, which needs no second look.
-    Certain(usize),
-    Possible(Wildcard),
+/// Patterns by the piece at one of their ends.
+#[derive(Default)]
+struct ByEnd {
+    /// The lengths of those pieces, ascending.
+    lengths: Vec<usize>,
+    patterns: HashMap<Box<[u8]>, Candidates>,
 }
 
 impl ByEnd {
-    fn first_match<'v>(&self, value: &'v [u8], end: impl Fn(usize) -> &'v [u8]) -> Option<usize> {
-        let first_among = |candidates: &SmallVec<[Candidate; 1]>| {
-            candidates.iter().find_map(|candidate| match candidate {
-                Candidate::Certain(node) => Some(*node),
-                Candidate::Possible(wildcard) => wildcard.matches(value).then_some(wildcard.node),
-            })
-        };
+    fn candidates(&mut self, piece: &[u8]) -> &mut Candidates {
+        if let Err(place) = self.lengths.binary_search(&piece.len()) {
+            self.lengths.insert(place, piece.len());
+        }
+        self.patterns.entry(piece.into()).or_default()
+    }
+
+    fn find<'v>(&self, value: &'v [u8], end: impl Fn(usize) -> &'v [u8]) -> Option<usize> {
         let lengths = self.lengths.iter().take_while(|length| **length <= value.len());
-        lengths.filter_map(|length| first_among(self.patterns.get(end(*length))?)).min()
+        lengths.filter_map(|length| first_match(self.patterns.get(end(*length))?, value)).min()
     }
 }
 
@@ -53,30 +59,39 @@ impl ByEnd {
 pub(super) struct Wildcards {
     by_prefix: ByEnd,
     by_suffix: ByEnd,
+    by_inner_piece: Option<(AhoCorasick, Vec<Candidates>)>,
 }
 
 impl Wildcards {
-    /// Patterns are added in file order.
-    pub fn add(&mut self, pattern: &str, node: usize) {
-        let pieces: Box<[Box<[u8]>]> = pattern.split('*').map(|piece| piece.as_bytes().into()).collect();
-        let (prefix, suffix) = (&pieces[0], &pieces[pieces.len() - 1]);
-        let (index, fixed) =
-            if suffix.len() > prefix.len() { (&mut self.by_suffix, suffix) } else { (&mut self.by_prefix, prefix) };
-        if let Err(place) = index.lengths.binary_search(&fixed.len()) {
-            index.lengths.insert(place, fixed.len());
+    /// Takes each pattern with its node, in file order.
+    pub fn new<'a>(patterns: impl Iterator<Item = (&'a str, usize)>) -> Result<Self, aho_corasick::BuildError> {
+        let (mut index, mut inner) = (Self::default(), IndexMap::<&str, Candidates>::new());
+        for (pattern, node) in patterns {
+            let pieces: SmallVec<[&str; 4]> = pattern.split('*').collect();
+            let longest = (0..pieces.len()).rev().max_by_key(|place| pieces[*place].len()).unwrap_or_default();
+            let piece = pieces[longest];
+            let candidates = match longest {
+                0 => index.by_prefix.candidates(piece.as_bytes()),
+                _ if longest + 1 == pieces.len() => index.by_suffix.candidates(piece.as_bytes()),
+                _ => inner.entry(piece).or_default(),
+            };
+            let to_check = pieces.iter().filter(|_| piece.len() + 1 < pattern.len());
+            candidates.push(Wildcard { pieces: to_check.map(|piece| piece.as_bytes().into()).collect(), node });
         }
-        let (certain, candidates) =
-            (fixed.len() + 1 == pattern.len(), index.patterns.entry(fixed.clone()).or_default());
-        candidates.push(if certain {
-            Candidate::Certain(node)
-        } else {
-            Candidate::Possible(Wildcard { pieces, node })
-        });
+        if !inner.is_empty() {
+            index.by_inner_piece = Some((AhoCorasick::new(inner.keys())?, inner.into_values().collect()));
+        }
+        Ok(index)
     }
 
     pub fn find(&self, value: &[u8]) -> Option<usize> {
-        let by_prefix = self.by_prefix.first_match(value, |length| &value[..length]);
-        let by_suffix = self.by_suffix.first_match(value, |length| &value[value.len() - length..]);
-        by_prefix.into_iter().chain(by_suffix).min()
+        let by_prefix = self.by_prefix.find(value, |length| &value[..length]);
+        let by_suffix = self.by_suffix.find(value, |length| &value[value.len() - length..]);
+        let by_inner_piece = self.by_inner_piece.as_ref().and_then(|(pieces, candidates)| {
+            let present: foldhash::HashSet<_> =
+                pieces.find_overlapping_iter(value).map(|found| found.pattern()).collect();
+            present.into_iter().filter_map(|piece| first_match(&candidates[piece.as_usize()], value)).min()
+        });
+        [by_prefix, by_suffix, by_inner_piece].into_iter().flatten().min()
     }
 }

@@ -1,7 +1,7 @@
 //! YAML text to a tree that keeps positions and leaves scalars as written.
 //!
 //! Where YAML readers differ, this does what envoyproxy/ratelimit's does: only the first document is read, and of
-//! repeated or merged keys the last wins.
+//! repeated or merged keys the last wins, except that two `rate_limit`s are combined field by field.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -57,10 +57,17 @@ pub(super) fn parse<'a>(text: &'a str, diagnostics: &mut Diagnostics) -> Option<
             .ok()?;
         let finished = builder.accept(event, position(&span.start)).ok()?;
         if finished.is_some() {
-            let later = events.map_while(Result::ok).find(|(event, _)| event.is_node() && !is_null(event));
-            if let Some((_, span)) = later {
-                let fix = "put each domain in a file of its own, and load their folder";
-                diagnostics.warn(position(&span.start), "only the first YAML document of a file is read", fix);
+            let later = events.find_map(|event| match event {
+                Ok((event, span)) => (event.is_node() && !is_null(&event)).then_some(span.start),
+                Err(error) => Some(*error.marker()),
+            });
+            if let Some(start) = later {
+                let fix = "check its indentation; another domain needs a file of its own, in the same folder";
+                diagnostics.warn(
+                    position(&start),
+                    "only the first YAML document is read, and it ends before here",
+                    fix,
+                );
             }
             return finished;
         }
@@ -155,39 +162,34 @@ impl<'a> Builder<'a, '_> {
     }
 
     fn pairs(&mut self, items: &[Rc<Yaml<'a>>]) -> Vec<Pair<'a>> {
-        // With each pair, whether it was written here rather than merged in.
-        let mut pairs: IndexMap<&str, (Pair<'a>, bool), foldhash::fast::RandomState> = IndexMap::default();
+        let (mut pairs, mut written) = (Pairs::default(), foldhash::HashMap::default());
         for [key, value] in items.as_chunks().0 {
             match &key.value {
                 Value::Scalar { text, plain: true } if text == "<<" => {
                     let sources = if let Value::List(list) = &value.value { list } else { std::slice::from_ref(value) };
                     for source in sources.iter().rev() {
-                        let Value::Map(merged) = &source.value else {
-                            self.diagnostics.error(
+                        match &source.value {
+                            Value::Map(merged) => merged.iter().for_each(|(key, value)| set(&mut pairs, key, value)),
+                            _ => self.diagnostics.error(
                                 key.at,
                                 "`<<` merges only mappings",
                                 "give it an alias of a mapping",
-                            );
-                            continue;
-                        };
-                        pairs.extend(merged.iter().filter_map(|pair| Some((pair.0.text()?, (pair.clone(), false)))));
+                            ),
+                        }
                     }
                 }
                 Value::Scalar { text, .. } => {
-                    if let Some(((earlier, _), true)) = pairs.insert(text, ((key.clone(), value.clone()), true)) {
-                        let message = format!(
-                            "{} is repeated, so the one on line {} is ignored",
-                            quoted(&**text),
-                            earlier.at.line
-                        );
+                    if let Some(line) = written.insert(text, key.at.line) {
+                        let message = format!("{} is repeated, and overrides the one on line {line}", quoted(&**text));
                         let fix = if text == "rate_limit" { "list both under `rate_limits`" } else { "remove one" };
                         self.diagnostics.warn(key.at, message, fix);
                     }
+                    set(&mut pairs, key, value);
                 }
                 _ => self.diagnostics.error(key.at, "a key must be text", "write it as `name: value`"),
             }
         }
-        pairs.into_values().map(|(pair, _)| pair).collect()
+        pairs.into_values().collect()
     }
 
     fn too_deep<T>(&mut self, at: Position) -> Result<T, Refused> {
@@ -198,4 +200,19 @@ impl<'a> Builder<'a, '_> {
         self.diagnostics.error(at, message, fix);
         Err(Refused)
     }
+}
+
+type Pairs<'k, 'a> = IndexMap<&'k str, Pair<'a>, foldhash::fast::RandomState>;
+
+fn set<'k, 'a>(pairs: &mut Pairs<'k, 'a>, key: &'k Rc<Yaml<'a>>, value: &Rc<Yaml<'a>>) {
+    let name = key.text().unwrap_or_default();
+    let value = match (pairs.get(name).map(|(_, earlier)| &earlier.value), &value.value) {
+        (Some(Value::Map(earlier)), Value::Map(later)) if name == "rate_limit" => {
+            let mut fields = Pairs::default();
+            fields.extend(earlier.iter().chain(later).map(|pair| (pair.0.text().unwrap_or_default(), pair.clone())));
+            Rc::new(Yaml { value: Value::Map(fields.into_values().collect()), ..**value })
+        }
+        _ => value.clone(),
+    };
+    pairs.insert(name, (key.clone(), value));
 }

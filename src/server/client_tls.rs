@@ -27,8 +27,12 @@ pub struct ClientTls {
 }
 
 impl ClientTls {
-    /// `address` is `host:port`.
+    /// `address` is `host:port`, or `unix:path`, which needs no TLS.
     pub fn endpoint(&self, address: &str) -> Result<Endpoint> {
+        if address.starts_with("unix:") {
+            return Ok(Endpoint::from_shared(address.to_owned())?);
+        }
+        let address = &if address.starts_with(':') { format!("localhost{address}") } else { address.to_owned() };
         let endpoint = |scheme| {
             Endpoint::from_shared(format!("{scheme}://{address}"))
                 .with_context(|| format!("{} is not HOST:PORT", quoted(address)))

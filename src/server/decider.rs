@@ -31,12 +31,13 @@ impl Decider {
         request: RateLimitRequest,
         timeout: Option<Duration>,
         span: Option<Box<Span>>,
+        caller_left: impl Future<Output = ()>,
     ) -> Result<RateLimitResponse, Status> {
         if request.domain.is_empty() {
             return Err(self.invalid("the request has no domain".to_owned()));
         }
         let request = Request::from(request);
-        let verdict = self.limiter.decide(&request, timeout).await;
+        let verdict = self.limiter.decide_for(&request, timeout, caller_left).await;
         if let Some(span) = span {
             span.finish(&request, &verdict);
         }

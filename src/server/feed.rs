@@ -9,7 +9,7 @@ use tokio::sync::Notify;
 
 use super::xds::{self, XdsSettings};
 use crate::limiter::Engine;
-use crate::policy::{Defaults, Diagnostics, Loaded, Policy, Severity, Source, Watcher};
+use crate::policy::{Defaults, Diagnostics, Loaded, Policy, Selection, Severity, Source, Watcher};
 
 /// `penstock check` shows the rest.
 const MOST_LOGGED: usize = 20;
@@ -18,8 +18,7 @@ const MOST_LOGGED: usize = 20;
 pub struct PolicySettings {
     /// A file or a folder.
     pub path: Option<PathBuf>,
-    /// Read files of any extension, and accept an empty folder.
-    pub every_file: bool,
+    pub read: Selection,
     pub xds: XdsSettings,
 }
 
@@ -35,8 +34,7 @@ impl Feed {
     pub fn open(settings: &PolicySettings, defaults: Defaults) -> Result<(Policy, Self)> {
         match (&settings.path, &settings.xds.server) {
             (Some(path), None) => {
-                let mut watcher =
-                    Watcher::new(Source { path: path.clone(), every_file: settings.every_file }, defaults);
+                let mut watcher = Watcher::new(Source { path: path.clone(), selection: settings.read }, defaults);
                 Ok((accept(watcher.load())?, Self::Files(watcher)))
             }
             (None, Some(_)) => Ok((Policy::default(), Self::Xds(Box::new(xds::Client::new(&settings.xds, defaults)?)))),
@@ -91,6 +89,9 @@ fn accept(loaded: Loaded) -> Result<Policy, Diagnostics> {
     if let Some(policy) = &loaded.policy {
         for warning in loaded.diagnostics.iter().take(MOST_LOGGED) {
             tracing::warn!("{}", warning.on_one_line());
+        }
+        if policy.domains().is_empty() {
+            tracing::warn!("the policy is empty, so nothing is limited");
         }
         tracing::info!(version = policy.version(), rules = policy.rule_count(), "loaded the policy");
     }

@@ -8,11 +8,14 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Request, StatusCode};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Incoming;
+use tokio::sync::oneshot;
 use tokio::time::timeout;
+use tonic::Status;
 
 use super::MAX_REQUEST_BYTES;
-use super::wire::proto::RateLimitResponse;
+use super::telemetry::Span;
 use super::wire::proto::rate_limit_response::Code;
+use super::wire::proto::{RateLimitRequest, RateLimitResponse};
 use super::wire::{request_from_json, response_to_json};
 use super::workers::Worker;
 use crate::text::printable;
@@ -22,7 +25,7 @@ pub(super) async fn serve(request: Request<Incoming>, worker: Arc<Worker>) -> Re
     let answer =
         match timeout(worker.shared.connections.read_timeout, Limited::new(body, MAX_REQUEST_BYTES).collect()).await {
             Ok(Ok(body)) => match request_from_json(&body.to_bytes()) {
-                Ok(request) => decider.decide(request, None, decider.start_span(&head.headers)).await,
+                Ok(request) => decide(request, decider.start_span(&head.headers), worker.clone()).await,
                 Err(error) => Err(decider.invalid(format!("the body is not a RateLimitRequest in JSON: {error}"))),
             },
             Ok(Err(error)) if error.is::<LengthLimitError>() => Ok(decider.refuse_oversized()),
@@ -38,6 +41,20 @@ pub(super) async fn serve(request: Request<Incoming>, worker: Arc<Worker>) -> Re
         }
         Err(status) => problem(StatusCode::SERVICE_UNAVAILABLE, status.message()),
     }
+}
+
+/// In a task of its own, since hyper drops this one when the client leaves, and no cost may be half recorded.
+async fn decide(
+    request: RateLimitRequest,
+    span: Option<Box<Span>>,
+    worker: Arc<Worker>,
+) -> Result<RateLimitResponse, Status> {
+    let (mut sender, answer) = oneshot::channel();
+    tokio::spawn(Box::pin(async move {
+        let answer = worker.decider.decide(request, None, span, sender.closed()).await;
+        let _ = sender.send(answer);
+    }));
+    answer.await.map_err(|_| Status::unavailable("the service is stopping"))?
 }
 
 fn verdict(response: RateLimitResponse) -> anyhow::Result<Response> {

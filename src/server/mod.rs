@@ -31,7 +31,7 @@ pub use settings::{
 };
 pub use tls::install_crypto_provider;
 use tokio_util::sync::{CancellationToken, DropGuard};
-pub use wire::{HeaderStyle, ResponseSettings};
+pub use wire::{HeaderStyle, MetadataStyle, ResponseSettings};
 pub use xds::XdsSettings;
 
 use self::address::Listener;

@@ -4,13 +4,13 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::table::Shard;
-use super::{Charge, CounterKey, Kept, Reading, Readings, Ruling, Table};
+use super::{Charge, CounterKey, Kept, Reading, Readings, Role, Ruling, Table};
 use crate::algorithm::{Counter, Snapshot};
 use crate::clock::Micros;
 
 /// About what one counter takes with its share of the index.
 const BYTES_PER_PLACE: usize = 80;
-/// Above any share of a capacity, so a caller who is being refused outlasts every other.
+/// Above any share of a capacity, so a caller who is being refused outlasts every other. Each refusal adds 1.
 const WORTH_OF_REFUSED: f32 = 4.0;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -53,8 +53,11 @@ impl MemoryStore {
             let (fits, spent) = (fits[index], ruling.spends(index));
             let shard = locked.shard(charge.key);
             let snapshot = record(shard, charge, spent, now);
-            if !fits {
-                shard.set_worth(charge.key, WORTH_OF_REFUSED);
+            if !fits
+                && charge.role != Role::Shadow
+                && let Some(worth) = shard.worth_mut(charge.key)
+            {
+                *worth = worth.max(WORTH_OF_REFUSED) + 1.0;
             }
             Some(Reading { fits, spent, snapshot, now })
         };

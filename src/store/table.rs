@@ -1,5 +1,9 @@
 //! A bounded map from counter keys, in shards so small that growing or sweeping one is never a pause.
 
+use std::hash::BuildHasher;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use indexmap::IndexMap;
 use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
@@ -35,10 +39,23 @@ impl<V> Entry<V> {
     }
 }
 
+/// Shared by all shards, since large values fill some long before the others.
+struct Space {
+    places: usize,
+    taken: AtomicUsize,
+}
+
+impl Space {
+    fn resize(&self, before: usize, after: usize) {
+        if before != after {
+            self.taken.fetch_add(after.wrapping_sub(before), Ordering::Relaxed);
+        }
+    }
+}
+
 pub struct Shard<V> {
     entries: IndexMap<CounterKey, Entry<V>, foldhash::fast::RandomState>,
-    size: usize,
-    room: usize,
+    space: Arc<Space>,
     evictions: u64,
     sweep_cursor: usize,
 }
@@ -54,15 +71,14 @@ impl<V: Kept> Shard<V> {
         let value = &mut self.entries.get_mut(&key)?.value;
         let before = value.size();
         let result = change(value);
-        self.size = self.size + value.size() - before;
+        self.space.resize(before, value.size());
         Some(result)
     }
 
     pub fn insert(&mut self, key: CounterKey, value: V, now: Micros, lasts: Micros, worth: f32) {
-        self.size += value.size();
-        if let Some(replaced) = self.entries.insert(key, Entry { value, expires: expiry(now, lasts), worth }) {
-            self.size -= replaced.value.size();
-        }
+        let size = value.size();
+        let replaced = self.entries.insert(key, Entry { value, expires: expiry(now, lasts), worth });
+        self.space.resize(replaced.map_or(0, |replaced| replaced.value.size()), size);
         self.make_room(key, now);
     }
 
@@ -74,10 +90,8 @@ impl<V: Kept> Shard<V> {
         self.make_room(key, now);
     }
 
-    pub fn set_worth(&mut self, key: CounterKey, worth: f32) {
-        if let Some(entry) = self.entries.get_mut(&key) {
-            entry.worth = worth;
-        }
+    pub fn worth_mut(&mut self, key: CounterKey) -> Option<&mut f32> {
+        self.entries.get_mut(&key).map(|entry| &mut entry.worth)
     }
 
     pub fn remove(&mut self, key: CounterKey) {
@@ -88,13 +102,13 @@ impl<V: Kept> Shard<V> {
 
     fn remove_at(&mut self, index: usize) {
         if let Some((_, entry)) = self.entries.swap_remove_index(index) {
-            self.size -= entry.value.size();
+            self.space.resize(entry.value.size(), 0);
         }
     }
 
     /// Never evicts `kept`: a caller who could not get in would never be limited.
     fn make_room(&mut self, kept: CounterKey, now: Micros) {
-        while self.size > self.room {
+        while self.space.taken.load(Ordering::Relaxed) > self.space.places {
             let length = self.entries.len();
             let sample = (0..EVICTION_SAMPLE.min(length))
                 .map(|index| if length > EVICTION_SAMPLE { fastrand::usize(..length) } else { index });
@@ -137,18 +151,26 @@ struct Padded<V>(Mutex<Shard<V>>);
 
 pub struct Table<V> {
     shards: Box<[Padded<V>]>,
+    /// Seeded, so that nobody can choose values that crowd one caller's shard.
+    hasher: foldhash::fast::RandomState,
+}
+
+impl<V> Table<V> {
+    fn shard_of(&self, key: CounterKey) -> usize {
+        usize::from(self.hasher.hash_one(key).to_be_bytes()[0]) % self.shards.len()
+    }
 }
 
 /// The shards of several keys, held together.
 pub struct Locked<'a, V> {
-    shards: usize,
+    table: &'a Table<V>,
     guards: SmallVec<[(usize, MutexGuard<'a, Shard<V>>); 4]>,
 }
 
 impl<V> Locked<'_, V> {
     /// `key` is one of those that were locked.
     pub fn shard(&mut self, key: CounterKey) -> &mut Shard<V> {
-        let wanted = key.group(self.shards);
+        let wanted = self.table.shard_of(key);
         let position = self.guards.partition_point(|(index, _)| *index < wanted);
         &mut self.guards[position].1
     }
@@ -156,24 +178,24 @@ impl<V> Locked<'_, V> {
 
 impl<V: Kept> Table<V> {
     pub fn new(places: usize) -> Self {
-        // A small table has fewer shards, or one that filled by chance would evict long before the table is full.
+        // A small table has fewer shards, so that each has enough entries to choose from when it evicts.
         let shards = (places / 1024).clamp(1, SHARDS);
-        let room = places.div_ceil(shards);
-        let shard = || Shard { entries: IndexMap::default(), size: 0, room, evictions: 0, sweep_cursor: 0 };
-        Self { shards: (0..shards).map(|_| Padded(Mutex::new(shard()))).collect() }
+        let space = Arc::new(Space { places, taken: AtomicUsize::new(0) });
+        let shard = || Shard { entries: IndexMap::default(), space: space.clone(), evictions: 0, sweep_cursor: 0 };
+        Self { shards: (0..shards).map(|_| Padded(Mutex::new(shard()))).collect(), hasher: Default::default() }
     }
 
     pub fn lock(&self, key: CounterKey) -> MutexGuard<'_, Shard<V>> {
-        self.shards[key.group(self.shards.len())].0.lock()
+        self.shards[self.shard_of(key)].0.lock()
     }
 
     /// Locks in a fixed order, so two callers cannot wait for each other.
     pub fn lock_all(&self, keys: impl Iterator<Item = CounterKey>) -> Locked<'_, V> {
-        let mut indices: SmallVec<[usize; 16]> = keys.map(|key| key.group(self.shards.len())).collect();
+        let mut indices: SmallVec<[usize; 16]> = keys.map(|key| self.shard_of(key)).collect();
         indices.sort_unstable();
         indices.dedup();
         let guards = indices.into_iter().map(|index| (index, self.shards[index].0.lock())).collect();
-        Locked { shards: self.shards.len(), guards }
+        Locked { table: self, guards }
     }
 
     /// Drops expired entries from a bounded stretch of each shard; repeated calls go round the whole table.

@@ -27,7 +27,7 @@ const RULES: [&str; 5] = [
     "{key: a, cidr: [0.0.0.0/0, '::/0'], ipv6_prefix: 0, rate_limit: {period: 1ms, requests_per_unit: 1000000000000000, charge: always}}",
     "{key: a, regex: '.{0,3}', quota_mode: true, rate_limit: {name: n, unit: year, unit_multiplier: 10, requests_per_unit: 1, burst: 1000000000000000}}",
     "{key: b, detailed_metric: true, rate_limits: [{period: 1s, requests_per_unit: 9, algorithm: sliding_window_log}], descriptors: [*a]}",
-    "{<<: *a, key: c, shadow_mode: yes, rate_limit: {period: 10y, requests_per_unit: 1000000000000000, algorithm: sliding_window_counter, replaces: [{name: n}]}}",
+    "{<<: *a, key: c, shadow_mode: yes, rate_limit: {unit: year, time_zone: ~, unit_multiplier: 10, requests_per_unit: 1000000000000000, algorithm: sliding_window_counter, replaces: [{name: n}]}}",
 ];
 
 fn request() -> impl Strategy<Value = RateLimitRequest> {
@@ -100,7 +100,7 @@ proptest! {
             let damaged = RateLimitRequest::decode(&damaged(request.encode_to_vec(), edits)[..]).ok();
             for request in [request].into_iter().chain(damaged).map(Request::from) {
                 let verdict = RIG.with(|rig| rig.limiter.decide(&request, None).now_or_never()).unwrap().unwrap();
-                let response = respond(&request, verdict, &ResponseSettings { echo_request: true, ..Default::default() });
+                let response = respond(&request, verdict, &ResponseSettings { metadata: penstock::server::MetadataStyle::Request, ..Default::default() });
                 prop_assert_eq!(response.statuses.len(), request.descriptors.len());
                 prop_assert!(response_to_json(&response).is_ok());
             }

@@ -79,7 +79,8 @@ on_both_stores! {
             "{key: long, rate_limit: {unit: minute, requests_per_unit: 2, charge: always}}",
         ]).await;
         assert_eq!(rig.passing(1, &["short", "long"]).await, 1);
-        assert_eq!(retry_after(&rig.ask(&["short", "long"]).await), 30 * SECOND);
+        let refused = rig.ask(&["short", "long"]).await;
+        assert_eq!([retry_after(&refused), standing(&refused, 0).reset_after], [30 * SECOND; 2]);
     }
 
     async fn thirty_billion_a_month_is_enforced_as_written(redis) {

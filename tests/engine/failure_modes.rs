@@ -82,7 +82,7 @@ async fn each_rule_has_its_own_failure_mode() {
     assert_eq!(rig.passing(5, &["deny", "local"]).await, 0);
     let failing = Request::new("test", [descriptor("error"), descriptor("local")]);
     assert_eq!(rig.limiter.decide(&failing, None).await, Err(Undecided::StoreFailed));
-    assert_eq!(rig.passing(5, &["local", "allow"]).await, 2);
+    assert_eq!(rig.passing(5, &["local", "allow"]).await, 1, "Envoy let the failed call through, so it counts");
     assert_eq!(rig.passing(1, &["error", "local"]).await, 0, "a certain refusal comes before an error");
 }
 
@@ -101,4 +101,64 @@ async fn while_redis_decides_only_some_calls_a_caller_gets_one_capacity_not_two(
     assert_eq!(passed, 10);
     rig.advance(SECOND);
     assert_eq!(rig.passing(10, &["user"]).await, 5, "a second later Redis alone decides, and it saw five");
+}
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn every_kind_of_refusal_outlasts_an_outage() {
+    for algorithm in ["gcra", "fixed_window", "sliding_window_log", "sliding_window_counter"] {
+        let mut redis = Redis::start();
+        let rule = |key, more| {
+            format!("{{key: {key}, rate_limit: {{unit: day, requests_per_unit: 10, algorithm: {algorithm}, {more}}}}}")
+        };
+        let rig = Rig::new(Some(&redis), &[&rule("user", ""), &rule("always", "charge: always")]).await;
+        let heavy = Request { cost: 2, ..Request::new("test", [descriptor("user=heavy")]) };
+        let histories = [
+            vec![costing("user=heavy", 10)],
+            vec![costing("user=reported", 6), costing("user=reported", 6)],
+            vec![costing("user=checked", 10), costing("user=checked", 0)],
+            vec![costing("user=unrefunded", 10), descriptor("user=unrefunded"), refund("user=unrefunded", 0)],
+            vec![costing("user=refunded", 10), descriptor("user=refunded")],
+            vec![costing("always", 10), descriptor("always"), refund("always", 1)],
+        ];
+        for descriptor in histories.concat() {
+            rig.send([descriptor]).await;
+            rig.advance(1);
+        }
+        rig.limiter.decide(&heavy, None).await.unwrap();
+        redis.process.kill();
+        rig.advance(MINUTE);
+
+        let probes = [
+            descriptor("user=heavy"),
+            costing("user=reported", 0),
+            costing("user=checked", 9),
+            descriptor("user=unrefunded"),
+            descriptor("always"),
+        ];
+        for probe in probes {
+            assert!(!rig.passes(probe.clone()).await, "{algorithm}: {probe:?}");
+        }
+        rig.send([refund("always", 1), refund("user=refunded", 1)]).await;
+        assert_eq!(
+            [rig.passes(descriptor("always")).await, rig.passes(descriptor("user=refunded")).await],
+            [false, true],
+            "{algorithm}"
+        );
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn a_flood_of_larger_costs_is_shielded_too_and_keeps_the_longest_known_wait() {
+    let redis = Redis::start();
+    let rig = Rig::new(Some(&redis), &[USER, LOGIN]).await;
+    assert_eq!([rig.passing(4, &["user"]).await, rig.passing(3, &["login"]).await], [3, 2]);
+    let (before, heavy) = (redis.script_calls(), Request { cost: 2, ..Request::new("test", [descriptor("user")]) });
+    for _ in 0..100 {
+        rig.limiter.decide(&heavy, None).await.unwrap();
+    }
+    let both = Request { cost: 2, ..Request::new("test", [descriptor("user"), descriptor("login")]) };
+    assert_eq!(retry_after(&rig.limiter.decide(&both, None).await.unwrap()), 15 * MINUTE);
+    assert_eq!(redis.script_calls() - before, 7);
 }

@@ -86,11 +86,17 @@ fn of_merged_keys_the_later_wins() {
     let rules = [
         "{key: a, rate_limit: &base {unit: hour, requests_per_unit: 1}}",
         "{key: b, rate_limit: {<<: *base, requests_per_unit: 2}}",
-        "{key: c, rate_limit: {requests_per_unit: 3, <<: *base}}",
+        "&whole {key: c, rate_limit: {requests_per_unit: 3, <<: *base}}",
+        "{<<: *whole, key: d, rate_limit: {unit: minute}}",
     ];
     assert_eq!(
         meaning(load(&policy_text(&rules))),
-        ["a: 1 per 1h, gcra, burst 1", "b: 2 per 1h, gcra, burst 2", "c: 1 per 1h, gcra, burst 1"]
+        [
+            "a: 1 per 1h, gcra, burst 1",
+            "b: 2 per 1h, gcra, burst 2",
+            "c: 1 per 1h, gcra, burst 1",
+            "d: 1 per 1m, gcra, burst 1"
+        ]
     );
 }
 
@@ -143,6 +149,7 @@ fn each_fault_gets_one_error_that_names_it() {
         ("{key: k, regex: 'a)|(b'}", "unopened group"),
         ("{key: k, regex: '(a{1000}){1000}'}", "10 MiB"),
         ("{key: k, cidr: [10.0.0.0/33]}", "not an address range"),
+        ("{key: k, exempt: true, cidr: }", "`cidr` cannot be nothing"),
         ("{key: k, ipv6_prefix: 48}", "needs `cidr`"),
         ("{key: k, rate_limit: [{unlimited: true}]}", "`rate_limits`"),
         (
@@ -157,6 +164,7 @@ fn each_fault_gets_one_error_that_names_it() {
     }
     let files = [
         ("", "is empty"),
+        ("apiVersion: v1\nkind: ConfigMap", "Kubernetes manifest"),
         ("# nothing\n", "is empty"),
         ("descriptors: []", "no `domain`"),
         ("domian: d", "did you mean `domain`"),
@@ -174,6 +182,7 @@ fn what_upstream_passes_in_silence_loads_with_a_warning() {
         (&["{key: k, rate_limit: ~, rate_limit: {unlimited: true}}"], "`rate_limits`"),
         (&["{key: k}\n---\ndomain: other\n]"], "only the first"),
         (&["{key: k, value: '/a/*'}", "{key: k, value: '/a/*/b'}"], "can never match"),
+        (&["{key: 'x-*'}"], "matches only itself"),
         (&["{key: k}", "{key: k, value: '*'}"], "can never match"),
         (&["{key: k, value: '*'}", "{key: k, regex: x}"], "can never match"),
         (&["{key: k, rate_limit: {unlimited: true, replaces: [{name: n}]}}"], "no limit has that name"),
@@ -241,6 +250,7 @@ fn the_loader_reads_every_key_of_the_schema() {
     let rule = rule
         .replace("key: ~", "key: k")
         .replace("rate_limit: ~", &format!("rate_limit: {{{}}}", limit.replace("unlimited: ~", "unlimited: true")));
+    let rule = rule.replace("cidr: ~, ", "").replace("regex: ~, ", "");
     let text = format!(
         "{{{}}}",
         keys(&schema)

@@ -134,7 +134,7 @@ proptest! {
     #![proptest_config(seeded(300))]
 
     #[test]
-    fn the_wildcard_index_agrees_with_trying_each(patterns in prop::collection::btree_set("[ab*]{0,3}\\*[ab*]{0,3}", 1..10).prop_map(Vec::from_iter).prop_shuffle(), value in "[ab]{0,7}") {
+    fn the_wildcard_index_agrees_with_trying_each(patterns in prop::collection::btree_set("[ab*]{0,4}\\*[ab*]{0,4}", 1..10).prop_map(Vec::from_iter).prop_shuffle(), value in "[ab]{0,7}") {
         let expected = patterns.iter().find(|pattern| glob(pattern.as_bytes(), value.as_bytes()));
         let found = matched(&policy_of("value", &patterns), Descriptor::new([("k", &value)])).map(|(name, _)| name);
         prop_assert_eq!(found.as_ref(), expected);

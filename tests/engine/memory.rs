@@ -48,3 +48,22 @@ fn a_sweep_drops_exactly_the_counters_that_hold_nothing() {
         assert_eq!(store.table().entries(), left);
     }
 }
+
+#[test]
+fn a_caller_who_keeps_trying_outlasts_a_flood_of_others_who_are_refused_once() {
+    let (store, limit) =
+        (MemoryStore::new(&MemorySettings { max_counters: 200 }), Limit::new(Algorithm::Gcra, 1, Unit::Hour.into()));
+    assert_eq!([(); 3].map(|()| passes(&store, &limit, 0, START)), [true, false, false]);
+    for caller in 1..5_000 {
+        assert_eq!([(); 2].map(|()| passes(&store, &limit, caller, START)), [true, false]);
+    }
+    assert!(!passes(&store, &limit, 0, START));
+}
+
+#[test]
+fn nothing_is_evicted_until_the_whole_store_is_full() {
+    let store = MemoryStore::new(&MemorySettings { max_counters: 20_000 });
+    let limit = Limit::new(Algorithm::SlidingWindowLog, 10_000, Unit::Hour.into());
+    (0..10).for_each(|caller| assert!((0..8_000).all(|at| passes(&store, &limit, caller, START + at))));
+    assert_eq!((store.table().entries(), store.table().evictions()), (10, 0));
+}

@@ -66,7 +66,7 @@ on_both_stores! {
     async fn metadata_of_the_rules_that_pass_is_merged_into_a_copy(redis) {
         let rig = Rig::new(redis, &[
             &hourly("a", 2, "quota_mode: true, detailed_metric: true, metadata: {name: a, deep: {x: 1}}"),
-            &hourly("b", 9, "quota_mode: true, metadata: {name: b, deep: {x: 2, y: [yes, '3', 1.5]}}"),
+            &hourly("b", 9, "quota_mode: true, value_to_metric: true, metadata: {name: b, deep: {x: 2, y: [yes, '3', 1.5]}}"),
         ]).await;
         let metadata = async |descriptors| json!(rig.ask(descriptors).await.metadata);
         assert_eq!(metadata(&["a", "b"]).await, json!({"name": "a", "deep": {"x": 1, "y": [true, "3", 1.5]}}));

@@ -125,3 +125,32 @@ async fn a_cluster_node_behind_a_plain_url_is_named_as_the_cause() {
     at_once(&replicas, (0..20).map(|user| request(&[("user", &user.to_string())]))).await;
     replicas[0].process.wait_for_log("redis+cluster://");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Redis"]
+async fn a_node_that_has_left_the_cluster_is_not_believed() {
+    let cluster = Cluster::with_replica();
+    let replicas: [_; 2] = replicas(&format!("redis+cluster://{}", cluster.nodes[3].address()), 3);
+    cluster.nodes[3].run("CLUSTER RESET");
+    replicas.iter().for_each(|replica| replica.process.wait_for_log("knows of no slots"));
+    wait_for_shared_limits(&replicas, 3).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Redis"]
+async fn a_part_that_cannot_be_given_back_is_counted() {
+    let cluster = Cluster::start();
+    let replicas: [_; 1] = replicas(&cluster.url(), 1);
+    assert!(replicas[0].passes("user", "a").await);
+    let others = cluster.nodes.iter().filter(|node| node.keys().is_empty());
+    others.for_each(|node| node.run("CONFIG SET maxmemory 1"));
+    // A cost of its own, so that no refusal comes from memory.
+    let calls = (0..20).map(|tenant| {
+        let mut call = request(&[("user", "a"), ("tenant", &tenant.to_string())]);
+        call.descriptors[0].cost = Some(1);
+        call
+    });
+    assert_eq!(at_once(&replicas, calls).await, [false; 20]);
+    let lost = replicas[0].metric("penstock_give_backs_total", &[r#"result="lost""#]).await;
+    assert!(lost > 0.0 && lost == replicas[0].degraded().await);
+}

@@ -19,7 +19,11 @@ pub fn framed(request: Request) -> Bytes {
 }
 
 pub async fn connect(penstock: &Penstock) -> SendRequest<Bytes> {
-    let (sender, connection) = h2::client::handshake(TcpStream::connect(&penstock.grpc).await.unwrap()).await.unwrap();
+    let (sender, connection) = h2::client::Builder::new()
+        .initial_connection_window_size(16 << 20)
+        .handshake(TcpStream::connect(&penstock.grpc).await.unwrap())
+        .await
+        .unwrap();
     tokio::spawn(connection);
     sender
 }
@@ -99,11 +103,10 @@ async fn bad_messages_are_refused_on_a_connection_that_goes_on_working() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn large_calls_never_use_up_the_connections_window() {
-    let penstock = Penstock::serve(&yearly(99), &[]);
+    let penstock = Penstock::serve(&yearly(99), &[("CONNECTIONS_READ_TIMEOUT", "1m")]);
     let (sender, large) = (connect(&penstock).await, framed(request(&[("user", &"x".repeat(900_000))])));
-    for _ in 0..40 {
-        assert_eq!(send(&sender, &[], large.clone()).await, Ok(true));
-    }
+    let answers = futures_util::future::join_all((0..40).map(|_| send(&sender, &[], large.clone()))).await;
+    assert_eq!(answers, [Ok(true); 40]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -150,4 +153,30 @@ async fn connections_past_the_limit_are_closed() {
     assert!(penstock.passes("user", "a").await);
     wait_until_closed(TcpStream::connect(&penstock.grpc).await.unwrap()).await;
     assert!(penstock.passes("user", "a").await);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_huge_trace_header_from_a_client_does_not_fail_the_call() {
+    let penstock = Penstock::serve(&yearly(1), &[]);
+    let (sender, state) = (connect(&penstock).await, "x".repeat(4 << 20));
+    for passes in [true, false] {
+        assert_eq!(send(&sender, &[("tracestate", &state)], framed(request(&[("user", "a")]))).await, Ok(passes));
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_held_call_gives_up_its_place_when_its_caller_leaves() {
+    let policy = "domain: test\ndescriptors: [{key: user, rate_limit: {unit: hour, requests_per_unit: 1, burst: 9, algorithm: leaky_bucket}}]";
+    let penstock = Penstock::serve(policy, &[]);
+    assert!(penstock.passes("user", "").await);
+    let held = async |count| {
+        eventually("so many are held", async || penstock.metric("penstock_held_calls", &[]).await == count).await
+    };
+    let body = r#"{"domain":"test","descriptors":[{"entries":[{"key":"user"}]}]}"#;
+    tokio::select! {
+        _ = penstock.passes("user", "") => panic!("its turn is an hour away"),
+        _ = crate::protocol::post(&penstock, body) => panic!("its turn is an hour away"),
+        () = held(2.0) => {}
+    }
+    held(0.0).await;
 }

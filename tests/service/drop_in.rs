@@ -1,5 +1,6 @@
 //! The binary under the name `ratelimit`, with the environments of real deployments.
 
+use std::io::Read;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
@@ -9,10 +10,9 @@ use tempfile::TempDir;
 
 use crate::control_plane::{ControlPlane, config};
 use crate::load::request;
-use crate::metrics::Statsd;
 use crate::support::{
     BINARY, Cluster, Envoy, Output, Penstock, Pki, Process, Redis, Sentinels, eventually, free_port, http,
-    wait_for_port,
+    wait_for_port, wait_until,
 };
 
 const KEY: (&str, &[u8]) = ("x-api-key", b"key-1");
@@ -172,11 +172,11 @@ async fn under_envoy_gateway() {
 #[tokio::test]
 #[ignore = "needs Redis"]
 async fn metrics_count_hits_under_upstreams_names() {
-    let (redis, statsd) = (Redis::start(), Statsd::start());
+    let (redis, statsd) = (Redis::start(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
     let more = [
         ("USE_STATSD", "true"),
         ("STATSD_HOST", "127.0.0.1"),
-        ("STATSD_PORT", &statsd.port()),
+        ("STATSD_PORT", &statsd.local_addr().unwrap().port().to_string()),
         ("STATS_FLUSH_INTERVAL", "100ms"),
         ("EXTRA_TAGS", "env:a"),
     ];
@@ -204,11 +204,17 @@ async fn metrics_count_hits_under_upstreams_names() {
     assert_eq!(service.metric("ratelimit_service_total_requests", &[r#"grpc_method="ShouldRateLimit""#]).await, 5.0);
     let [ours, theirs] = ["penstock_decision_duration_seconds_sum", "ratelimit_service_response_time_seconds_sum"];
     assert!((service.metric(ours, &[]).await / service.metric(theirs, &[]).await - 1.0).abs() < 1e-9);
-    statsd.wait_for(&[
-        "ratelimit.service.rate_limit.test.route_a.b.net_10_0_0_0/8.c.total_hits.__env=a:1|c",
-        "ratelimit.service.config_load_success.__env=a:1|c",
+    let expected = [
+        "ratelimit.service.rate_limit.test.route_a.b.net_10_0_0_0/8.c.total_hits.__env=a:1|c\n",
+        "ratelimit.service.config_load_success.__env=a:1|c\n",
         "ratelimit_server.ShouldRateLimit.response_time.__env=a:",
-    ]);
+        "|ms\n",
+    ];
+    let mut received = String::new();
+    wait_until("StatsD has it all", || {
+        statsd.accept().unwrap().0.read_to_string(&mut received).unwrap();
+        expected.iter().all(|text| received.contains(text))
+    });
 }
 
 #[tokio::test]
@@ -299,8 +305,18 @@ async fn health_follows_redis_and_the_policy_only_when_asked() {
 
 #[test]
 fn what_cannot_be_honoured_is_an_error() {
+    let mappers = ["mappings: [{match: a.*, name: mine}]", "{{{ junk"].map(|text| {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, text).unwrap();
+        file
+    });
+    let [renaming, junk] = mappers
+        .each_ref()
+        .map(|file| [("USE_PROMETHEUS", "true"), ("PROMETHEUS_MAPPER_YAML", file.path().to_str().unwrap())]);
     let faults = [
-        (&[("BACKEND_TYPE", "memcache")][..], "memcache is not supported"),
+        (&renaming[..], "`mine` is not one of upstream's metric names"),
+        (&junk, "PROMETHEUS_MAPPER_YAML"),
+        (&[("BACKEND_TYPE", "memcache")], "memcache is not supported"),
         (&[("USE_DOG_STATSD", "true"), ("USE_DOG_STATSD_MOGRIFIERS", "A")], "MOGRIFIERS is not supported"),
         (&[("SHADOW_MODE", "yes")], "SHADOW_MODE must be true or false, not `yes`"),
         (&[("GRPC_MAX_CONNECTION_AGE", "24")], "must be a duration"),
@@ -311,4 +327,29 @@ fn what_cannot_be_honoured_is_an_error() {
         let Output { code, stderr, .. } = (&mut command("127.0.0.1:1", &TempDir::new().unwrap(), [0; 3], more)).into();
         assert!(code == 1 && stderr.contains(cause), "{more:?}: {stderr}");
     }
+}
+
+#[tokio::test]
+async fn the_files_that_upstream_reads_are_read() {
+    let (root, ports) = (TempDir::new().unwrap(), [(); 3].map(|()| free_port()));
+    let folder = root.path().join("ratelimit");
+    std::fs::create_dir_all(folder.join("config/v2")).unwrap();
+    std::os::unix::fs::symlink("v2", folder.join("config/current")).unwrap();
+    for (name, key) in
+        [("config.yaml", "beside"), ("config/.limits", "hidden"), ("config/v2/a", "linked"), ("other.yaml", "other")]
+    {
+        std::fs::write(
+            folder.join(name),
+            format!("{{domain: d, descriptors: [{{key: {key}, rate_limit: {{unlimited: true}}}}]}}"),
+        )
+        .unwrap();
+    }
+    let defaults = [("RUNTIME_WATCH_ROOT", ""), ("RUNTIME_IGNOREDOTFILES", "")];
+    let mut process = Process::spawn(&mut command(&format!("127.0.0.1:{}", free_port()), &root, ports, &defaults));
+    wait_for_port(&mut process, ports[2]);
+    let (_, listing) = get(&format!("127.0.0.1:{}", ports[2]), "/rlconfig").await;
+    assert_eq!(
+        listing.lines().map(|line| line.split(':').next().unwrap()).collect::<Vec<_>>(),
+        ["d.hidden", "d.linked", "d.beside"]
+    );
 }

@@ -89,20 +89,20 @@ async fn overrides_and_unknown_domains_create_no_series() {
 }
 
 /// Receives StatsD packets.
-pub struct Statsd(UdpSocket);
+struct Statsd(UdpSocket);
 
 impl Statsd {
-    pub fn start() -> Self {
+    fn start() -> Self {
         let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
         Self(socket)
     }
 
-    pub fn port(&self) -> String {
+    fn port(&self) -> String {
         self.0.local_addr().unwrap().port().to_string()
     }
 
-    pub fn wait_for(&self, beginnings: &[&str]) {
+    fn wait_for(&self, beginnings: &[&str]) {
         let (mut received, mut packet, start) = (String::new(), [0; 9_000], std::time::Instant::now());
         while !beginnings.iter().all(|beginning| received.lines().any(|line| line.starts_with(beginning))) {
             let length = self.0.recv(&mut packet).ok().filter(|_| start.elapsed() < PATIENCE).expect(&received);
@@ -114,15 +114,15 @@ impl Statsd {
 #[tokio::test]
 async fn statsd_gets_labels_in_the_name_and_dogstatsd_as_tags() {
     let styles = [
-        ("false", "penstock_decisions_total.test.user.allowed:1|c"),
-        ("true", "penstock_decisions_total:1|c|#domain:test,rule:user,outcome:allowed"),
+        ("udp", "penstock_decisions_total.test.user.allowed:1|c"),
+        ("dogstatsd", "penstock_decisions_total:1|c|#domain:test,rule:user,outcome:allowed"),
     ];
-    for (dogstatsd, expected) in styles {
+    for (protocol, expected) in styles {
         let statsd = Statsd::start();
         let address = format!("127.0.0.1:{}", statsd.port());
         let settings = [
             ("METRICS_STATSD_ADDRESS", &*address),
-            ("METRICS_STATSD_DOGSTATSD", dogstatsd),
+            ("METRICS_STATSD_PROTOCOL", protocol),
             ("METRICS_STATSD_INTERVAL", "100ms"),
         ];
         let penstock = Penstock::serve(POLICY, &settings);

@@ -79,3 +79,47 @@ async fn a_unix_socket_works() {
     let url = format!("redis+unix://{}/redis.sock", redis.folder.path().display());
     assert_eq!(serve(&[("REDIS", &url)]).passing(4, "user", "a").await, 3);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Envoy and Redis"]
+async fn behind_a_proxy_that_shards_each_counter_still_has_one_home() {
+    let (shards, port) = ([Redis::start(), Redis::start()], free_port());
+    let address = |port| format!("{{socket_address: {{address: 127.0.0.1, port_value: {port}}}}}");
+    let endpoints =
+        shards.each_ref().map(|shard| format!("{{endpoint: {{address: {}}}}}", address(shard.port))).join(", ");
+    let config = format!(
+        "static_resources:
+  listeners:
+    - address: {}
+      filter_chains:
+        - filters:
+            - name: redis
+              typed_config:
+                '@type': type.googleapis.com/envoy.extensions.filters.network.redis_proxy.v3.RedisProxy
+                stat_prefix: redis
+                settings: {{op_timeout: 30s, enable_hashtagging: true}}
+                prefix_routes: {{catch_all_route: {{cluster: redis}}}}
+  clusters:
+    - {{name: redis, lb_policy: MAGLEV, load_assignment: {{cluster_name: redis, endpoints: [{{lb_endpoints: [{endpoints}]}}]}}}}",
+        address(port)
+    );
+    let _proxy = crate::support::Envoy::start(&config, port);
+    let replicas = [serve(&[("REDIS", &format!("redis://127.0.0.1:{port}"))])];
+    let mut passed = 0;
+    for user in 0..40 {
+        let request = crate::load::request(&[("user", &user.to_string()), ("tenant", "a")]);
+        passed += usize::from(crate::load::at_once(&replicas, [request]).await[0]);
+    }
+    assert_eq!((passed, replicas[0].degraded().await), (3, 0.0));
+    assert!(shards.iter().all(|shard| shard.script_calls() > 2));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Redis"]
+async fn a_user_who_may_not_run_scripts_is_found_out_before_the_first_call() {
+    let redis = Redis::with("user limiter on >pw ~* +ping +incrby +expire +get");
+    let penstock =
+        serve(&[("REDIS", &format!("redis://limiter:pw@{}", redis.address())), ("HEALTH_NEEDS_REDIS", "true")]);
+    penstock.process.wait_for_log("no permissions");
+    assert_eq!(penstock.get("/ready").await.status(), 503);
+}

@@ -41,7 +41,10 @@ fn a_misspelling_is_an_error_in_the_file_and_a_warning_in_a_variable() {
         ("redis: {ulr: x}", "unknown setting `redis.ulr`; did you mean `redis.url`?"),
         ("domain: shop", "pass it with --policy"),
         ("log: debug", "a group of settings"),
-        ("store_timeout: 5", "store_timeout"),
+        ("store_timeout: 5", "as in 50ms"),
+        ("store_timeout: 0s", "above 0"),
+        ("admin: {token: 0123}", "in quotes"),
+        ("shadow_mode: 2", "true or false"),
         ("grpc: localhost", "HOST:PORT"),
         ("on_store_failure: open", "local"),
     ];

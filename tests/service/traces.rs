@@ -37,7 +37,7 @@ async fn collector() -> (String, mpsc::UnboundedReceiver<ExportTraceServiceReque
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_decision_joins_its_callers_trace_and_shows_no_value() {
-    for protocol in ["grpc", "http"] {
+    for (protocol, header, layout) in [("grpc", "traceparent", "00-TRACE-SPAN-01"), ("http", "b3", "TRACE-SPAN-1")] {
         let (url, mut exports) = collector().await;
         let folder = tempfile::tempdir().unwrap();
         std::fs::write(folder.path().join("policy.yaml"), yearly(1)).unwrap();
@@ -46,8 +46,8 @@ async fn a_decision_joins_its_callers_trace_and_shows_no_value() {
             Penstock::start(command.env("OTEL_EXPORTER_OTLP_ENDPOINT", url).arg("--policy").arg(folder.path()), folder);
         let (sender, call) = (connect(&penstock).await, framed(request(&[("user", "secret")])));
         assert_eq!(send(&sender, &[], call.clone()).await, Ok(true));
-        let parent = format!("00-{}-{}-01", "ab".repeat(16), "cd".repeat(8));
-        assert_eq!(send(&sender, &[("traceparent", &parent)], call).await, Ok(false));
+        let parent = layout.replace("TRACE", &"ab".repeat(16)).replace("SPAN", &"cd".repeat(8));
+        assert_eq!(send(&sender, &[(header, &parent)], call).await, Ok(false));
         penstock.process.signal(rustix::process::Signal::INT);
 
         let export = tokio::time::timeout(crate::support::PATIENCE, exports.recv()).await.unwrap().unwrap();

@@ -72,9 +72,13 @@ impl Redis {
         self.query("KEYS *")
     }
 
+    /// Those that decided something.
     pub fn script_calls(&self) -> u64 {
-        let stats: String = self.query("INFO commandstats");
-        let calls = |line: &str| line.strip_prefix("cmdstat_eval")?.split(['=', ',']).nth(1)?.parse::<u64>().ok();
+        // In a failover the sentinel closes every client's connection, this one too.
+        let stats = self
+            .try_query(redis::cmd("INFO").arg("commandstats"))
+            .unwrap_or_else(|_| self.query::<String>("INFO commandstats"));
+        let calls = |line: &str| line.strip_prefix("cmdstat_evalsha")?.split(['=', ',']).nth(1)?.parse::<u64>().ok();
         stats.lines().filter_map(calls).sum()
     }
 

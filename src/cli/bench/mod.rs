@@ -28,8 +28,8 @@ use crate::server::Address;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   penstock bench --domain demo --duration 10s
-  penstock bench --domain shop --descriptor 'tenant=acme,user=u-{}' --descriptor 'remote_address={ip}' \\
-      --rate 20000 --timeout 20ms --distribution zipf --format json")]
+  penstock bench --domain shop --descriptor 'tenant=acme,user=u-{}' --rate 20000
+  penstock bench --domain shop --descriptor 'remote_address={ip}' --timeout 20ms")]
 pub(super) struct Bench {
     /// The service's gRPC address; repeat it for several replicas
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8081")]

@@ -1,5 +1,6 @@
 //! Turns the environment of envoyproxy/ratelimit into ordinary settings. Nothing else knows of a drop-in mode.
 
+mod mapper;
 mod variables;
 
 use std::collections::BTreeMap;
@@ -13,9 +14,10 @@ use self::variables::Variables;
 use super::serve::Launch;
 use super::settings::{Settings, environment};
 use crate::algorithm::Algorithm;
+use crate::policy::Selection;
 use crate::policy::spec::{ChargeMode, FailureMode};
-use crate::server::telemetry::{LogFormat, OtlpProtocol};
-use crate::server::{Address, ClientTls, HeaderStyle, ServerTls};
+use crate::server::telemetry::{LogFormat, OtlpProtocol, StatsdProtocol};
+use crate::server::{Address, ClientTls, HeaderStyle, MetadataStyle, ServerTls};
 use crate::store::redis::{Login, RedisSettings, RedisTls, Secret};
 
 pub(super) fn run() -> Result<ExitCode> {
@@ -51,7 +53,8 @@ fn decisions(variables: &mut Variables, settings: &mut Settings) -> Result<()> {
     settings.shadow_mode = variables.flag("SHADOW_MODE")?;
     settings.quota_mode = variables.flag("QUOTA_MODE")?;
     let response = &mut settings.response;
-    response.echo_request = variables.flag("RESPONSE_DYNAMIC_METADATA")?;
+    response.metadata =
+        if variables.flag("RESPONSE_DYNAMIC_METADATA")? { MetadataStyle::Request } else { MetadataStyle::None };
     (response.headers, response.retry_after) = (HeaderStyle::None, false);
     if variables.flag("LIMIT_RESPONSE_HEADERS_ENABLED")? {
         response.headers = HeaderStyle::Separate;
@@ -101,6 +104,11 @@ fn listeners(variables: &mut Variables, settings: &mut Settings) -> Result<()> {
             client_ca_file: variables.path("GRPC_CLIENT_TLS_CACERT"),
             client_name: variables.text("GRPC_CLIENT_TLS_SAN"),
         };
+        let tls = &settings.grpc.tls;
+        ensure!(
+            tls.client_name.is_none() || tls.client_ca_file.is_some(),
+            "GRPC_CLIENT_TLS_SAN needs GRPC_CLIENT_TLS_CACERT"
+        );
     }
     settings.health.fails_when_stopping = true;
     settings.health.needs_domain = variables.flag("HEALTHY_WITH_AT_LEAST_ONE_CONFIG_LOADED")?;
@@ -137,17 +145,19 @@ fn policy(variables: &mut Variables, settings: &mut Settings) -> Result<()> {
         let [root, subdirectory, folder] = parts.map(|(name, default)| variables.text_or(name, default));
         settings.policy.path =
             Some([&root, subdirectory.trim_matches('/'), folder.trim_matches('/')].iter().collect::<PathBuf>());
-        settings.policy.every_file = true;
-        // Every kind of change is watched for, so either value gets what it asks.
-        variables.flag("RUNTIME_WATCH_ROOT")?;
-        variables.flag("RUNTIME_IGNOREDOTFILES")?;
+        settings.policy.read = Selection {
+            any_extension: true,
+            hidden: !variables.flag("RUNTIME_IGNOREDOTFILES")?,
+            siblings: variables.flag_or("RUNTIME_WATCH_ROOT", true)?,
+        };
+        // Domains always merge, and a set of files that upstream loads without this has none to merge.
         variables.flag("MERGE_DOMAIN_CONFIG")?;
         return Ok(());
     }
     settings.health.needs_policy = !variables.flag("FORCE_START_WITHOUT_INITIAL_CONFIG")?;
     let xds = &mut settings.policy.xds;
     let server = variables.text_or("CONFIG_GRPC_XDS_SERVER_URL", "localhost:18000");
-    xds.server = Some(server.trim_start_matches("dns:///").to_owned());
+    xds.server = Some(server.trim_start_matches("dns:///").trim_start_matches("dns:").to_owned());
     xds.node_id = variables.text_or("CONFIG_GRPC_XDS_NODE_ID", "default");
     xds.node_metadata = variables.pairs("CONFIG_GRPC_XDS_NODE_METADATA", '=')?;
     let headers = variables.pairs("CONFIG_GRPC_XDS_CLIENT_ADDITIONAL_HEADERS", ':')?;
@@ -178,6 +188,8 @@ fn storage(variables: &mut Variables, settings: &mut Settings) -> Result<()> {
     // Braces would be taken for the hash tag.
     let key_prefix = key_prefix.replace('{', "(").replace('}', ")");
     let shared = RedisSettings { key_prefix, ..RedisSettings::default() };
+    settings.store_timeout =
+        variables.duration("REDIS_TIMEOUT")?.filter(|time| !time.is_zero()).unwrap_or(Duration::from_secs(10));
     let mut tls = None;
     settings.redis = redis(variables, "REDIS_", "ratelimit", &shared, &mut tls)?;
     if variables.flag("REDIS_PERSECOND")? {
@@ -248,6 +260,7 @@ fn metrics(variables: &mut Variables, settings: &mut Settings) -> Result<()> {
     let metrics = &mut settings.metrics;
     metrics.upstream_names = true;
     metrics.near_limit_ratio = variables.number("NEAR_LIMIT_RATIO", metrics.near_limit_ratio)?;
+    ensure!((0.0..=1.0).contains(&metrics.near_limit_ratio), "NEAR_LIMIT_RATIO must be from 0 to 1");
     if variables.flag("DISABLE_STATS")? {
         return Ok(());
     }
@@ -261,7 +274,12 @@ fn metrics(variables: &mut Variables, settings: &mut Settings) -> Result<()> {
         let statsd = &mut metrics.statsd;
         let (host, port) = (variables.text_or("STATSD_HOST", "localhost"), variables.number("STATSD_PORT", 8125)?);
         statsd.address = Some(if host.contains("://") { host } else { Address::Tcp { host, port }.to_string() });
-        (statsd.dogstatsd, statsd.tags) = (dogstatsd, variables.pairs("EXTRA_TAGS", ':')?);
+        statsd.tags = variables.pairs("EXTRA_TAGS", ':')?;
+        statsd.protocol = match dogstatsd {
+            true => StatsdProtocol::Dogstatsd,
+            false if variables.choice("STATSD_PROTOCOL", &["tcp", "udp"])? == "tcp" => StatsdProtocol::Tcp,
+            false => StatsdProtocol::Udp,
+        };
         statsd.interval = variables.duration("STATS_FLUSH_INTERVAL")?.unwrap_or(statsd.interval);
     }
     if prometheus {
@@ -271,12 +289,10 @@ fn metrics(variables: &mut Variables, settings: &mut Settings) -> Result<()> {
                 other => other,
             };
         settings.http.metrics_path = variables.text_or("PROMETHEUS_PATH", "/metrics");
-        metrics.upstream_milliseconds =
-            match variables.peek("PROMETHEUS_MAPPER_YAML").and_then(|file| std::fs::read_to_string(file).ok()) {
-                // Its mappings are not applied. But Envoy Gateway's has upstream's own names, and differs only in this.
-                Some(mapper) => !mapper.contains("scale:"),
-                None => variables.flag("PROMETHEUS_RESPONSE_TIME_AS_MILLISECONDS")?,
-            };
+        metrics.upstream_milliseconds = match variables.existing_file("PROMETHEUS_MAPPER_YAML") {
+            Some(file) => mapper::keeps_milliseconds(&file).context("PROMETHEUS_MAPPER_YAML")?,
+            None => variables.flag("PROMETHEUS_RESPONSE_TIME_AS_MILLISECONDS")?,
+        };
     }
     Ok(())
 }

@@ -1,16 +1,17 @@
 //! Reads variables as envoyproxy/ratelimit does, and remembers which were read.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 
+use crate::cli::settings::is_from_kubernetes;
 use crate::text::quoted;
 
 /// How the names of upstream's variables start, and of those that its deployments set beside them.
-const FAMILIES: [&str; 22] = [
+const FAMILIES: [&str; 23] = [
     "BACKEND_TYPE",
     "CONFIG_GRPC_XDS_",
     "DISABLE_STATS",
@@ -25,6 +26,7 @@ const FAMILIES: [&str; 22] = [
     "LOCAL_CACHE_SIZE_IN_BYTES",
     "MEMCACHE_",
     "MERGE_DOMAIN_CONFIG",
+    "OTEL_EXPORTER_OTLP_COMPRESSION",
     "PROMETHEUS_",
     "REDIS_",
     "RUNTIME_",
@@ -48,9 +50,9 @@ impl Variables {
         self.0.remove(name)
     }
 
-    /// Leaves it among those that had no effect.
-    pub fn peek(&self, name: &str) -> Option<&String> {
-        self.0.get(name)
+    /// One that names no file is left among those that had no effect.
+    pub fn existing_file(&mut self, name: &str) -> Option<PathBuf> {
+        Path::new(self.0.get(name)?).exists().then(|| self.path(name))?
     }
 
     pub fn text_or(&mut self, name: &str, default: &str) -> String {
@@ -109,15 +111,10 @@ impl Variables {
     }
 
     pub fn unread(self) -> Vec<String> {
-        // Kubernetes sets such variables for a Service that happens to be called redis.
-        let from_kubernetes = |name: &str, value: &str| {
-            value.starts_with("tcp://")
-                || ["_SERVICE_HOST", "_SERVICE_PORT", "_TCP_", "_UDP"].iter().any(|part| name.contains(part))
-        };
         let upstreams = |name: &str| FAMILIES.iter().any(|family| name.starts_with(family));
         self.0
             .into_iter()
-            .filter(|(name, value)| upstreams(name) && !from_kubernetes(name, value))
+            .filter(|(name, value)| upstreams(name) && !is_from_kubernetes(name, value))
             .map(|(name, _)| name)
             .collect()
     }

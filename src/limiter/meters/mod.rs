@@ -40,11 +40,13 @@ pub enum CallResult {
     /// Past the size limits, and so denied.
     TooLarge,
     Invalid,
-    /// By the failure mode `error`, or before the first policy.
+    /// By the failure mode `error`.
     Error,
+    /// It came before the first policy, and failed.
+    NoPolicy,
 }
 
-const CALL_RESULTS: [&str; 6] = ["allowed", "denied", "shadow_denied", "too_large", "invalid", "error"];
+const CALL_RESULTS: [&str; 7] = ["allowed", "denied", "shadow_denied", "too_large", "invalid", "error", "no_policy"];
 
 /// The columns of a [`Tally`] after the outcomes.
 const NEAR_LIMIT: usize = Outcome::NAMES.len();

@@ -84,11 +84,11 @@ impl<'y, 'a> Fields<'y, 'a> {
         Some(Self { unread: pairs.iter().collect(), section, places, diagnostics })
     }
 
-    /// A null value counts as an absent key.
+    /// A null value counts as an absent key, except where that would widen a rule to every value.
     fn take(&mut self, key: &'static str) -> Option<&'y Yaml<'a>> {
         let index = self.unread.iter().position(|(written, _)| written.text() == Some(key))?;
         let (written, value) = self.unread.swap_remove(index);
-        if matches!(value.value, Value::Null) {
+        if matches!(value.value, Value::Null) && !matches!(key, "cidr" | "regex") {
             return None;
         }
         self.places.keys.push((key, written.at));

@@ -23,6 +23,16 @@ pub(super) fn file(source: &SourceFile, diagnostics: &mut Diagnostics) -> Option
         diagnostics.error(root.at, "the file is empty", "start it with `domain: NAME`");
         return None;
     }
+    if let Value::Map(pairs) = &root.value
+        && pairs.iter().any(|(key, _)| key.text() == Some("apiVersion"))
+    {
+        diagnostics.error(
+            root.at,
+            "this is a Kubernetes manifest, not a policy",
+            "save the text under its `data` as a file",
+        );
+        return None;
+    }
     let mut fields = Fields::new(&root, Section::File, diagnostics)?;
     Some(FileSpec {
         name: source.name.clone(),

@@ -19,7 +19,7 @@ pub(super) fn describe(yaml: &Yaml) -> String {
 }
 
 pub(super) fn text(yaml: &Yaml) -> Read<String> {
-    yaml.text().map(str::to_owned).ok_or_else(|| "write one piece of text, in quotes if it has brackets".to_owned())
+    yaml.text().map(str::to_owned).ok_or_else(|| "write a piece of text, in quotes if it has brackets".to_owned())
 }
 
 /// One or a list.
@@ -81,11 +81,11 @@ fn boolean(text: &str) -> Option<bool> {
 }
 
 pub(super) fn is_octal(text: &str) -> bool {
-    matches!(text.trim().as_bytes(), [b'0', b'0'..=b'9', ..])
+    matches!(text.trim().trim_start_matches('+').as_bytes(), [b'0', b'0'..=b'9', ..])
 }
 
 fn integer(text: &str) -> Option<i64> {
-    let digits = text.trim().replace('_', "").to_ascii_lowercase();
+    let digits = text.trim().trim_start_matches('+').replace('_', "").to_ascii_lowercase();
     let (radix, digits) = match digits.split_at_checked(2) {
         Some(("0x", digits)) => (16, digits),
         Some(("0o", digits)) => (8, digits),

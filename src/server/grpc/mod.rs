@@ -3,6 +3,7 @@
 //! `ShouldRateLimit` is served straight from h2's streams, which is faster than through a general stack and lets an
 //! oversized call be answered OVER_LIMIT. Health and reflection are tonic's.
 
+mod message;
 mod other_services;
 mod should_rate_limit;
 
@@ -10,19 +11,18 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use bytes::Bytes;
+pub use message::frame;
 pub(super) use other_services::routes;
-pub use should_rate_limit::{PATH, frame};
+pub use should_rate_limit::PATH;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::{Instant, interval_at, sleep, timeout};
 
-use super::MAX_REQUEST_BYTES;
 use super::workers::Worker;
 
 const MAX_STREAMS: u32 = 10_000;
-/// A stream's window holds the largest request, so reading one never waits for flow control.
-const STREAM_WINDOW: u32 = 2 << 20;
-const _: () = assert!(STREAM_WINDOW as usize > MAX_REQUEST_BYTES);
-/// Bounds what one connection can make us hold.
+const STREAM_WINDOW: u32 = 1 << 20;
+/// Envoy copies a client's `tracestate` into the call, and may be set to accept 8 MiB of headers.
+const MAX_HEADER_BYTES: u32 = 16 << 20;
 const CONNECTION_WINDOW: u32 = 16 << 20;
 
 pub(super) async fn serve(io: impl AsyncRead + AsyncWrite + Unpin, worker: &Arc<Worker>) -> anyhow::Result<()> {
@@ -31,7 +31,7 @@ pub(super) async fn serve(io: impl AsyncRead + AsyncWrite + Unpin, worker: &Arc<
         .max_concurrent_streams(MAX_STREAMS)
         .initial_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
-        .max_header_list_size(16 << 10)
+        .max_header_list_size(MAX_HEADER_BYTES)
         // Envoy cancels every call that reaches its deadline, so a stall brings thousands of resets at once.
         .max_pending_accept_reset_streams(2 * MAX_STREAMS as usize)
         .max_local_error_reset_streams(None)

@@ -1,20 +1,16 @@
 //! Sets up the metric exporters, and renders the Prometheus page.
 
-use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::sync::Arc;
-use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use jiff::fmt::serde::unsigned_duration::friendly::compact::required as duration;
-use metrics::{Label, Recorder};
-use metrics_exporter_dogstatsd::DogStatsDBuilder;
+use anyhow::{Result, ensure};
+use metrics::Recorder;
 use metrics_exporter_prometheus::formatting::sanitize_label_value;
 use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusHandle};
 use metrics_util::layers::FanoutBuilder;
 use serde::{Deserialize, Serialize};
 
-use super::{process, renaming};
+use super::{StatsdSettings, process, renaming};
 use crate::clock::{Clock, Micros};
 use crate::limiter::{Engine, MeterSettings};
 
@@ -60,12 +56,7 @@ pub struct MetricsSettings {
 impl Default for MetricsSettings {
     fn default() -> Self {
         let MeterSettings { near_limit_ratio, max_detailed_labels, upstream_names } = MeterSettings::default();
-        let statsd = StatsdSettings {
-            address: None,
-            dogstatsd: false,
-            tags: BTreeMap::new(),
-            interval: Duration::from_secs(10),
-        };
+        let statsd = StatsdSettings::default();
         Self { near_limit_ratio, max_detailed_labels, upstream_names, upstream_milliseconds: false, statsd }
     }
 }
@@ -75,18 +66,6 @@ impl MetricsSettings {
         let Self { near_limit_ratio, max_detailed_labels, upstream_names, .. } = *self;
         MeterSettings { near_limit_ratio, max_detailed_labels, upstream_names }
     }
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct StatsdSettings {
-    /// `host:port`, over UDP.
-    pub address: Option<String>,
-    /// Labels go as tags. Plain StatsD has none, so there they go into the name.
-    pub dogstatsd: bool,
-    #[serde(default)]
-    pub tags: BTreeMap<String, String>,
-    #[serde(with = "duration")]
-    pub interval: Duration,
 }
 
 pub struct Metrics {
@@ -111,7 +90,7 @@ impl Metrics {
         for (name, help) in HELP {
             prometheus.describe_counter(name.into(), None, help.into());
         }
-        let (handle, statsd) = (prometheus.handle(), statsd(&settings.statsd)?);
+        let (handle, statsd) = (prometheus.handle(), settings.statsd.recorder()?);
         let metrics = Self { prometheus: handle, pushes: statsd.is_some(), started: Clock::default().now() };
         let installed = if settings.upstream_names || statsd.is_some() {
             let mut exporters = renaming::prometheus(FanoutBuilder::default(), prometheus, settings, upstream_scale);
@@ -155,22 +134,4 @@ impl Metrics {
         process::render(&mut page, self.started);
         page
     }
-}
-
-fn statsd(settings: &StatsdSettings) -> Result<Option<impl Recorder + Send + Sync + use<>>> {
-    let Some(address) = &settings.address else { return Ok(None) };
-    ensure!(!settings.interval.is_zero(), "metrics.statsd.interval must not be 0");
-    let tags =
-        settings.tags.iter().filter(|_| settings.dogstatsd).map(|(key, value)| Label::new(key.clone(), value.clone()));
-    let builder = DogStatsDBuilder::default()
-        .with_remote_address(address)
-        .context("metrics.statsd.address")?
-        .with_flush_interval(settings.interval)
-        .with_global_labels(tags.collect())
-        .with_telemetry(false)
-        // Names are cleaned by upstream's rules, which leave more alone than this would.
-        .with_sanitization(false)
-        .with_histogram_sampling(true)
-        .send_histograms_as_distributions(false);
-    Ok(Some(builder.build()?))
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use metrics::{Counter, Gauge, Histogram, HistogramFn, Key, KeyName, Label, Metadata, Recorder, SharedString, Unit};
 use metrics_util::layers::FanoutBuilder;
 
-use super::MetricsSettings;
+use super::{MetricsSettings, StatsdProtocol};
 use crate::limiter::UPSTREAM_PATH_LABEL;
 
 /// One of our series, and upstream's that it adds to.
@@ -24,7 +24,7 @@ const CALLS: &str = "penstock_calls_total";
 const LOADS: &str = "penstock_policy_loads_total";
 
 #[rustfmt::skip]
-static ALIASES: [Alias; 7] = [
+static ALIASES: [Alias; 8] = [
     Alias { ours: CALLS, result: None, prometheus: "ratelimit_service_total_requests", label: METHOD,
             statsd: "ratelimit_server.ShouldRateLimit.total_requests" },
     Alias { ours: "penstock_decision_duration_seconds", result: None, prometheus: "ratelimit_service_response_time_seconds",
@@ -32,6 +32,8 @@ static ALIASES: [Alias; 7] = [
     Alias { ours: CALLS, result: Some("error"), prometheus: ERROR, label: Some(("err_type", "redis_error")),
             statsd: "ratelimit.service.call.should_rate_limit.redis_error" },
     Alias { ours: CALLS, result: Some("invalid"), prometheus: ERROR, label: Some(("err_type", "service_error")),
+            statsd: "ratelimit.service.call.should_rate_limit.service_error" },
+    Alias { ours: CALLS, result: Some("no_policy"), prometheus: ERROR, label: Some(("err_type", "service_error")),
             statsd: "ratelimit.service.call.should_rate_limit.service_error" },
     Alias { ours: CALLS, result: Some("shadow_denied"), prometheus: "ratelimit_service_global_shadow_mode", label: None,
             statsd: "ratelimit.service.global_shadow_mode" },
@@ -77,7 +79,7 @@ pub(super) fn statsd(
     recorder: impl Recorder + Send + Sync + 'static,
     settings: &MetricsSettings,
 ) -> FanoutBuilder {
-    let (recorder, dogstatsd) = (Arc::new(recorder), settings.statsd.dogstatsd);
+    let (recorder, dogstatsd) = (Arc::new(recorder), settings.statsd.protocol == StatsdProtocol::Dogstatsd);
     // Plain StatsD has no tags, so upstream spells them out at the end of each name.
     let tags = settings.statsd.tags.iter().filter(|_| !dogstatsd);
     let suffix: String = tags.map(|(key, value)| format!(".__{key}={value}")).collect();

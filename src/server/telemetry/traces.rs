@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use opentelemetry::KeyValue;
-use opentelemetry::propagation::{Extractor, TextMapPropagator};
+use opentelemetry::propagation::{Extractor, TextMapCompositePropagator, TextMapPropagator};
 use opentelemetry::trace::{Span as _, SpanKind, Status, Tracer, TracerProvider};
 use opentelemetry_otlp::{SpanExporter, WithExportConfig};
 use opentelemetry_sdk::Resource;
@@ -52,7 +52,7 @@ impl Default for TraceSettings {
 pub struct Traces {
     provider: SdkTracerProvider,
     tracer: SdkTracer,
-    propagator: TraceContextPropagator,
+    propagator: TextMapCompositePropagator,
 }
 
 impl Traces {
@@ -80,11 +80,12 @@ impl Traces {
             .with_sampler(Sampler::ParentBased(Box::new(Sampler::TraceIdRatioBased(settings.sample_ratio))))
             .with_resource(resource.build())
             .build();
-        Ok(Some(Arc::new(Self {
-            tracer: provider.tracer("penstock"),
-            provider,
-            propagator: TraceContextPropagator::new(),
-        })))
+        // Of a caller that sends both B3 and W3C headers, the second wins.
+        let propagator = TextMapCompositePropagator::new(vec![
+            Box::new(opentelemetry_propagator_b3::Propagator::new()),
+            Box::new(TraceContextPropagator::new()),
+        ]);
+        Ok(Some(Arc::new(Self { tracer: provider.tracer("penstock"), provider, propagator })))
     }
 
     pub(in crate::server) fn start(&self, headers: &http::HeaderMap) -> Box<Span> {

@@ -15,6 +15,17 @@ pub enum HeaderStyle {
     None,
 }
 
+/// What goes into Envoy's dynamic metadata.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum MetadataStyle {
+    None,
+    /// The refusing rule, and the `metadata` of those that passed.
+    Rules,
+    /// Those, and the request's domain and descriptors.
+    Request,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ResponseSettings {
     pub headers: HeaderStyle,
@@ -22,8 +33,7 @@ pub struct ResponseSettings {
     pub remaining_header: String,
     pub reset_header: String,
     pub retry_after: bool,
-    /// Put the request's domain and descriptors in the dynamic metadata.
-    pub echo_request: bool,
+    pub metadata: MetadataStyle,
 }
 
 impl Default for ResponseSettings {
@@ -34,7 +44,7 @@ impl Default for ResponseSettings {
             remaining_header: "RateLimit-Remaining".to_owned(),
             reset_header: "RateLimit-Reset".to_owned(),
             retry_after: true,
-            echo_request: false,
+            metadata: MetadataStyle::Rules,
         }
     }
 }
@@ -48,8 +58,7 @@ impl ResponseSettings {
 
     pub(super) fn headers_for(&self, verdict: &Verdict, mut add: impl FnMut(&str, String)) {
         let Some(Limited { limit, name, standing, .. }) = verdict.headline() else { return };
-        let retry_after = verdict.refusal.as_ref().and_then(|refusal| refusal.retry_after);
-        let reset = whole_seconds(retry_after.unwrap_or(standing.reset_after));
+        let reset = whole_seconds(standing.reset_after);
         match self.headers {
             HeaderStyle::None => return,
             HeaderStyle::Separate => {
@@ -65,7 +74,7 @@ impl ResponseSettings {
                 add("RateLimit", format!("\"{name}\";r={};t={reset}", standing.remaining));
             }
         }
-        if self.retry_after && retry_after.is_some() {
+        if self.retry_after && !verdict.is_allowed() {
             add("Retry-After", reset.to_string());
         }
     }

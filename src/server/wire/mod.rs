@@ -6,7 +6,7 @@ mod request;
 mod response;
 mod structs;
 
-pub use headers::{HeaderStyle, ResponseSettings};
+pub use headers::{HeaderStyle, MetadataStyle, ResponseSettings};
 pub use json::{request_from_json, response_to_json};
 pub use response::respond;
 pub(super) use structs::{from_json, to_json};

@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 use super::proto::RateLimitResponse;
 use super::proto::envoy::config::core::v3::HeaderValue;
 use super::proto::rate_limit_response::{Code, DescriptorStatus, RateLimit};
-use super::{ResponseSettings, period_fields, saturate, structs};
+use super::{MetadataStyle, ResponseSettings, period_fields, saturate, structs};
 use crate::clock::whole_seconds;
 use crate::limiter::{Descriptor, Limited, Request, Status, Verdict};
 use crate::store::Role;
@@ -15,7 +15,7 @@ pub fn respond(request: &Request, mut verdict: Verdict, settings: &ResponseSetti
     let mut response_headers_to_add = Vec::with_capacity(4);
     settings
         .headers_for(&verdict, |key, value| response_headers_to_add.push(HeaderValue { key: key.to_owned(), value }));
-    let mut metadata = if settings.echo_request { echo(request) } else { Map::new() };
+    let mut metadata = if settings.metadata == MetadataStyle::Request { echo(request) } else { Map::new() };
     if let Some(refusal) = verdict.refusal.take() {
         metadata.insert("refused_by".to_owned(), refusal.rule.into());
     }
@@ -26,7 +26,8 @@ pub fn respond(request: &Request, mut verdict: Verdict, settings: &ResponseSetti
         overall_code,
         statuses: verdict.statuses.into_iter().map(status).collect(),
         response_headers_to_add,
-        dynamic_metadata: (!metadata.is_empty()).then(|| structs::from_json(metadata)),
+        dynamic_metadata: (!metadata.is_empty() && settings.metadata != MetadataStyle::None)
+            .then(|| structs::from_json(metadata)),
     }
 }
 

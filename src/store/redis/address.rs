@@ -22,6 +22,7 @@ impl Node {
             _ => (text, default_port),
         };
         match host.trim_matches(['[', ']']) {
+            "" if text.starts_with(':') => Ok(Self::Tcp("localhost".to_owned(), port)),
             "" => Err(UrlError::Host),
             host => Ok(Self::Tcp(host.to_owned(), port)),
         }
@@ -77,6 +78,8 @@ pub(super) struct Url {
 pub enum UrlError {
     #[error("it must start with redis://, rediss://, redis+unix://, redis[s]+cluster:// or redis[s]+sentinel://")]
     Scheme,
+    #[error("it takes nothing after a ?; write user:password@ before the host, and the database after a /")]
+    Query,
     #[error("a host is missing")]
     Host,
     #[error("a port is not a number up to 65535")]
@@ -97,6 +100,9 @@ impl FromStr for Url {
         let scheme = scheme.to_ascii_lowercase();
         let (transport, kind) = scheme.split_once('+').unwrap_or((&scheme, ""));
         let (credentials, rest) = rest.rsplit_once('@').filter(|_| !rest.starts_with('/')).unwrap_or(("", rest));
+        if rest.contains('?') {
+            return Err(UrlError::Query);
+        }
         let (username, password) = credentials.split_once(':').unwrap_or((credentials, ""));
         let (hosts, path) = rest.split_once('/').unwrap_or((rest, ""));
         let listed = |port| hosts.split(',').map(|host| Node::parse(host.trim(), port)).collect::<Result<Vec<_>, _>>();
@@ -165,6 +171,7 @@ mod tests {
         let cases = [
             ("localhost:6379", UrlError::Scheme),
             ("redis://", UrlError::Host),
+            ("redis+unix:///a.sock?pass=s3cret", UrlError::Query),
             ("redis://a:b", UrlError::Port),
             ("redis://a,b", UrlError::SeveralHosts),
             ("redis+sentinel://a", UrlError::PrimaryName),

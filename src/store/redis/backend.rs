@@ -1,7 +1,7 @@
 //! What every thread shares about one Redis deployment.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use metrics::Histogram;
@@ -20,7 +20,7 @@ use crate::throttle::Throttle;
 
 #[derive(Debug, thiserror::Error)]
 pub enum SettingsError {
-    #[error("the Redis URL is not valid: {0}")]
+    #[error("the Redis URL is not valid")]
     Url(#[from] UrlError),
     #[error("redis.key_prefix must not contain {{ or }}, which mark the hash tag")]
     Prefix,
@@ -42,9 +42,13 @@ pub struct Backend {
     pub(super) dialer: Arc<Dialer>,
     /// For the sentinels, or the same as `dialer`.
     informant_dialer: Arc<Dialer>,
+    /// Never written.
+    probe_key: String,
     pub(super) max_queue: usize,
     /// Empty until the first discovery.
     pub(super) layout: watch::Sender<Layout>,
+    /// Keys with different tags may be on different servers: in a cluster, or behind a proxy that shards.
+    pub(super) sharded: AtomicBool,
     pub(super) layout_in_doubt: Notify,
     pub(super) open_breakers: AtomicUsize,
     pub(super) recovery_log: Throttle,
@@ -80,10 +84,12 @@ impl Backend {
         metrics::counter!("penstock_redis_errors_total", "kind" => "connection").increment(0);
         Ok(Some(Arc::new(Self {
             layout: watch::Sender::new(vec![url.nodes.first().cloned(); known_tags]),
+            sharded: AtomicBool::new(url.topology == Topology::Cluster),
             url,
             keyspace: Keyspace::new(&settings.key_prefix, settings.hash_tags),
             dialer,
             informant_dialer,
+            probe_key: settings.key_prefix.clone(),
             max_queue: settings.max_queue,
             layout_in_doubt: Notify::new(),
             open_breakers: AtomicUsize::new(0),
@@ -117,6 +123,35 @@ impl Backend {
 
     pub fn has_failing_node(&self) -> bool {
         self.open_breakers.load(Ordering::Relaxed) > 0
+    }
+
+    /// The tag that keeps this counter out of other tags' script calls, if any does.
+    pub(super) fn shard(&self, key: CounterKey) -> Option<usize> {
+        self.sharded.load(Ordering::Relaxed).then(|| self.keyspace.tag(key))
+    }
+
+    /// Checks that scripts may run, and finds out whether the node is a proxy.
+    ///
+    /// A proxy sends a whole script to the server of its first key, and so has nowhere to send one without keys.
+    pub(super) async fn examine(&self, node: &Node) -> RedisResult<()> {
+        let runs = async |keys: &[&str]| {
+            let mut script = redis::cmd("EVAL");
+            script
+                .arg("redis.call('TIME') return 0")
+                .arg(keys.len())
+                .arg(keys)
+                .exec_async(&mut self.dialer.dial(node).await?)
+                .await
+        };
+        let keyless = runs(&[]).await;
+        if keyless.is_ok() || self.url.topology != Topology::Single {
+            return keyless;
+        }
+        runs(&[&self.probe_key]).await?;
+        if runs(&[]).await.is_err() && !self.sharded.swap(true, Ordering::Relaxed) {
+            tracing::info!(%node, "this is a Redis proxy, so calls are split by hash tag");
+        }
+        Ok(())
     }
 
     pub(super) fn time(&self) -> Time {

@@ -41,6 +41,10 @@ pub(super) async fn run(backend: Arc<Backend>, dialer: Arc<Dialer>) {
             Err(error) => warn_throttled!(%error, "cannot learn the layout of {}", backend.url),
         }
         tokio::time::sleep(SHORTEST_INTERVAL).await;
+        if backend.layout.borrow().contains(&None) {
+            warn_throttled!("some slots of {} have no node; their counters take the failure mode", backend.url);
+            informant = None;
+        }
         if informant.is_some()
             && tokio::time::timeout(ROUTINE_INTERVAL, backend.layout_in_doubt.notified()).await.is_ok()
             && backend.has_failing_node()
@@ -77,7 +81,10 @@ async fn ask(backend: &Backend, node: &Node, connection: &mut MultiplexedConnect
     let ranges: Vec<Vec<Value>> = redis::cmd("CLUSTER").arg("SLOTS").query_async(connection).await?;
     let ranges: Vec<_> = ranges.iter().filter_map(|range| slot_range(node, range)).collect();
     let owner = |slot: u16| ranges.iter().find(|(range, _)| range.contains(&slot.into())).map(|(_, node)| node.clone());
-    Ok(slots.map(owner).collect())
+    let layout: Layout = slots.map(owner).collect();
+    // A node that has been removed from the cluster still answers, with nothing.
+    let left = (redis::ErrorKind::Client, "the node that was asked knows of no slots");
+    layout.iter().any(Option::is_some).then_some(layout).ok_or(left.into())
 }
 
 fn slot_range(asked: &Node, range: &[Value]) -> Option<(std::ops::RangeInclusive<i64>, Node)> {

@@ -52,7 +52,10 @@ impl Lane {
 }
 
 async fn run(backend: Arc<Backend>, node: Node, mut queue: mpsc::Receiver<Ticket>) {
-    let connect = || connection::pool(backend.dialer.clone(), node.clone(), ROUNDS_IN_FLIGHT);
+    let connect = async || {
+        backend.examine(&node).await?;
+        connection::pool(backend.dialer.clone(), node.clone(), ROUNDS_IN_FLIGHT).await
+    };
     // Requests wait for the first attempt; after a failure they no longer do.
     let mut connected = connect().await;
     loop {

@@ -23,7 +23,6 @@ pub use settings::{Login, RedisSettings, RedisTls, Secret};
 use smallvec::smallvec;
 use tokio::time::{Instant, timeout_at};
 
-use self::address::Topology;
 use self::round::{Delivery, Fault};
 use self::routes::Routes;
 use super::{Charge, Charges, CounterKey, Readings};
@@ -56,8 +55,7 @@ impl RedisStore {
     /// Charges with the same place can be decided in one script call.
     fn place(&self, charge: &Charge) -> (bool, Option<usize>) {
         let backend = &self.routes(charge).backend;
-        let tag = (backend.url.topology == Topology::Cluster).then(|| backend.keyspace.tag(charge.key));
-        (Arc::ptr_eq(backend, &self.main.backend), tag)
+        (Arc::ptr_eq(backend, &self.main.backend), backend.shard(charge.key))
     }
 
     pub(super) async fn decide(&self, charges: &[Charge], deadline: Instant) -> Readings {

@@ -2,6 +2,7 @@
 //!
 //! A call that may have run is never sent again. Only replies that prove it did not are retried.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use redis::{ErrorKind, RedisError, RedisResult, ServerErrorKind, Value};
@@ -12,7 +13,7 @@ use super::Backend;
 use super::address::{Node, Topology};
 use super::batch::{Batch, Reply};
 use super::connection::Pool;
-use crate::store::{Charges, Readings};
+use crate::store::{Charge, Charges, Readings};
 use crate::throttle::warn_throttled;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,7 +30,7 @@ pub(super) enum Delivery {
 pub(super) enum Fault {
     Moved(Node),
     Ask(Node),
-    /// Some of the call's keys have moved and some have not.
+    /// The call's keys are not all on one server.
     TryAgain,
 }
 
@@ -96,11 +97,17 @@ fn group(backend: &Backend, mut tickets: Vec<Ticket>) -> Vec<Call> {
         backend.batch_size.record(tickets.len() as f64);
         Call { batch: Batch::new(tickets.iter().map(|ticket| &ticket.charges[..]), time), tickets }
     };
-    if backend.url.topology != Topology::Cluster {
+    if !backend.sharded.load(Ordering::Relaxed) {
         return vec![call(tickets)];
     }
-    let shared_tag =
-        |ticket: &Ticket| (ticket.delivery == Delivery::Batched).then(|| backend.keyspace.tag(ticket.charges[0].key));
+    // These were queued before the node was known to shard.
+    let tag = |charge: &Charge| backend.keyspace.tag(charge.key);
+    for ticket in
+        tickets.extract_if(.., |ticket| ticket.charges.iter().any(|charge| tag(charge) != tag(&ticket.charges[0])))
+    {
+        let _ = ticket.reply.send(Err(Fault::TryAgain));
+    }
+    let shared_tag = |ticket: &Ticket| (ticket.delivery == Delivery::Batched).then(|| tag(&ticket.charges[0]));
     tickets.sort_by_cached_key(shared_tag);
     let same_call = |left: &Ticket, right: &Ticket| shared_tag(left).is_some() && shared_tag(left) == shared_tag(right);
     let sizes: Vec<usize> = tickets.chunk_by(same_call).map(<[Ticket]>::len).collect();
@@ -126,7 +133,11 @@ fn turn_away(backend: &Backend, node: &Node, tickets: Vec<Ticket>, error: RedisE
     let redirect = error.redirect_node().and_then(|(address, _)| address.rsplit_once(':'));
     let target = redirect.and_then(|(host, port)| Some(node.neighbour(host, port.parse().ok()?)));
     let fault = match (error.code(), target) {
-        (Some("MOVED" | "CROSSSLOT"), _) if backend.url.topology != Topology::Cluster => {
+        (Some("CROSSSLOT"), _) => {
+            backend.sharded.store(true, Ordering::Relaxed);
+            Fault::TryAgain
+        }
+        (Some("MOVED"), _) if backend.url.topology != Topology::Cluster => {
             count_error(&error);
             warn_throttled!(%node, "this Redis is part of a cluster; its URL must start with redis+cluster://");
             return Ok(());
