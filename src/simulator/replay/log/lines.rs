@@ -1,0 +1,67 @@
+//! Numbered lines of bounded length, with any line ending.
+
+use std::io::{BufRead, BufReader, Read, Result};
+
+use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
+
+pub(super) const LONGEST_LINE: usize = 1 << 20;
+
+pub(super) struct Lines<R> {
+    input: BufReader<DecodeReaderBytes<R, Vec<u8>>>,
+    /// Cut off just past [`LONGEST_LINE`].
+    line: Vec<u8>,
+    pub number: u64,
+    pub bytes_read: u64,
+    after_return: bool,
+    repeat: bool,
+}
+
+impl<R: Read> Lines<R> {
+    pub fn new(input: R) -> Self {
+        let decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
+        let input = BufReader::with_capacity(1 << 16, decoded);
+        Self { input, line: Vec::new(), number: 0, bytes_read: 0, after_return: false, repeat: false }
+    }
+
+    pub fn text(&self) -> &[u8] {
+        &self.line
+    }
+
+    /// Makes the next [`Self::advance`] stay on this line.
+    pub fn put_back(&mut self) {
+        self.repeat = true;
+    }
+
+    /// Moves to the next line that is not blank. False at the end.
+    pub fn advance(&mut self) -> Result<bool> {
+        if std::mem::take(&mut self.repeat) {
+            return Ok(true);
+        }
+        while self.read_line()? {
+            self.number += 1;
+            if !self.line.trim_ascii().is_empty() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn read_line(&mut self) -> Result<bool> {
+        self.line.clear();
+        loop {
+            let buffer = self.input.fill_buf()?;
+            let Some(first) = buffer.first() else { return Ok(!self.line.is_empty()) };
+            let start = usize::from(self.after_return && *first == b'\n');
+            let end = memchr::memchr2(b'\n', b'\r', &buffer[start..]).map(|length| start + length);
+            let piece = &buffer[start..end.unwrap_or(buffer.len())];
+            self.line.extend_from_slice(&piece[..piece.len().min(LONGEST_LINE + 1 - self.line.len())]);
+            self.after_return = end.is_some_and(|end| buffer[end] == b'\r');
+            let used = end.map_or(buffer.len(), |end| end + 1);
+            self.input.consume(used);
+            self.bytes_read += used as u64;
+            if end.is_some() {
+                return Ok(true);
+            }
+        }
+    }
+}

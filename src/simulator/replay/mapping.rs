@@ -1,0 +1,105 @@
+//! Which fields of a log make which descriptors.
+
+use std::str::FromStr;
+
+use anyhow::{Result, anyhow, ensure};
+use bytes::Bytes;
+use indexmap::IndexSet;
+
+use super::Options;
+use crate::limiter::{Descriptor, Request};
+use crate::policy::{Domain, Entry, Policy};
+use crate::text::quoted;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum Source {
+    Field(String),
+    Constant(Bytes),
+}
+
+/// The keys of one descriptor, and where the value of each comes from.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct DescriptorFields(Vec<(Bytes, Source)>);
+
+impl FromStr for DescriptorFields {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let entry = |entry: &str| {
+            let (key, source) = entry.split_once('=').unwrap_or((entry, entry));
+            let (key, source) = match (key.trim(), source.trim()) {
+                ("" | ":", _) | (_, "") => return Err("write each entry as KEY=FIELD, KEY or KEY:=VALUE"),
+                (key, source) => match key.strip_suffix(':') {
+                    Some(key) => (key, Source::Constant(source.to_owned().into())),
+                    None => (key, Source::Field(source.to_owned())),
+                },
+            };
+            Ok((key.to_owned().into(), source))
+        };
+        text.split(',').map(entry).collect::<Result<_, _>>().map(Self)
+    }
+}
+
+pub(super) struct Mapping<'a> {
+    pub domain: &'a Domain,
+    descriptors: Vec<DescriptorFields>,
+    /// Taken from the policy, so a log may well lack some of the fields.
+    pub is_guessed: bool,
+}
+
+impl<'a> Mapping<'a> {
+    pub fn new(policy: &'a Policy, options: &Options) -> Result<Self> {
+        let domain = match (&options.domain, policy.domains()) {
+            (Some(name), _) => policy.domain(name.as_bytes()),
+            (None, [only]) => Some(only),
+            (None, _) => None,
+        };
+        let domain = domain.ok_or_else(|| {
+            let names: Vec<_> = policy.domains().iter().take(8).map(|domain| quoted(&domain.name)).collect();
+            anyhow!("choose one of the policy's domains with --domain: {}", names.join(", "))
+        })?;
+        let is_guessed = options.descriptors.is_empty();
+        let descriptors = if is_guessed { by_key_names(policy, domain) } else { options.descriptors.clone() };
+        let most = Request::MAX_DESCRIPTORS;
+        ensure!(descriptors.len() <= most, "a request has at most {most} descriptors; choose some with --descriptor");
+        Ok(Self { domain, descriptors, is_guessed })
+    }
+
+    /// One for each entry that is not a constant.
+    pub fn fields(&self) -> impl Iterator<Item = &str> {
+        self.descriptors.iter().flat_map(|descriptor| &descriptor.0).filter_map(|(_, source)| match source {
+            Source::Field(name) => Some(name.as_str()),
+            Source::Constant(_) => None,
+        })
+    }
+
+    pub fn blank_request(&self) -> Request {
+        Request::new(&self.domain.name, vec![Descriptor::default(); self.descriptors.len()])
+    }
+
+    /// `values` follow [`Self::fields`]. As in Envoy, a descriptor that lacks a value is not sent.
+    pub fn fill(&self, request: &mut Request, mut values: impl Iterator<Item = Bytes>, cost: Option<u64>) {
+        for (descriptor, fields) in request.descriptors.iter_mut().zip(&self.descriptors) {
+            descriptor.cost = cost;
+            descriptor.entries.clear();
+            descriptor.entries.extend(fields.0.iter().map(|(key, source)| match source {
+                Source::Field(_) => Entry { key: key.clone(), value: values.next().unwrap_or_default() },
+                Source::Constant(value) => Entry { key: key.clone(), value: value.clone() },
+            }));
+            if descriptor.entries.iter().any(|entry| entry.value.is_empty()) {
+                descriptor.entries.clear();
+            }
+        }
+    }
+}
+
+/// Each sequence of keys that leads to a rule or an exemption.
+fn by_key_names(policy: &Policy, domain: &Domain) -> Vec<DescriptorFields> {
+    let ends =
+        policy.nodes().iter().filter(|node| node.domain == domain.index && (node.exempt || !node.rules.is_empty()));
+    let descriptors = ends.map(|end| {
+        let keys = policy.lineage(end).into_iter().map(|node| &node.key);
+        DescriptorFields(keys.map(|key| (key.clone().into(), Source::Field(key.clone()))).collect())
+    });
+    descriptors.collect::<IndexSet<_>>().into_iter().collect()
+}

@@ -1,0 +1,44 @@
+//! Numbers as people read them.
+
+use crate::clock::{Micros, SECOND};
+
+pub(super) fn seconds(time: Micros) -> f64 {
+    time as f64 / SECOND as f64
+}
+
+/// With at most so many decimals, and no zeros at their end.
+pub(super) fn decimal(number: f64, decimals: usize) -> String {
+    let text = format!("{:.decimals$}", number.max(0.0));
+    if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.').to_owned() } else { text }
+}
+
+/// In the largest unit of which it holds at least two, or seconds from one: `200ms`, `15.8s`, `3.5h`.
+pub(super) fn duration(time: Micros) -> String {
+    let (unit, symbol) = match seconds(time) {
+        172_800.0.. => (86_400.0, "d"),
+        7_200.0.. => (3_600.0, "h"),
+        120.0.. => (60.0, "m"),
+        0.0 | 1.0.. => (1.0, "s"),
+        0.001.. => (0.001, "ms"),
+        _ => (0.000_001, "us"),
+    };
+    decimal(seconds(time) / unit, 2) + symbol
+}
+
+pub(super) fn share(part: u64, whole: u64) -> f64 {
+    part as f64 / whole.max(1) as f64
+}
+
+/// Never rounds a few to none, or most to all.
+pub(super) fn percent(share: f64) -> String {
+    match 100.0 * share {
+        percent if percent > 0.0 && percent < 0.1 => "<0.1%".to_owned(),
+        percent if percent > 99.9 && percent < 100.0 => ">99.9%".to_owned(),
+        percent => format!("{percent:.1}%"),
+    }
+}
+
+/// Such as `1 line` or `2 lines`.
+pub(super) fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}

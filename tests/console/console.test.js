@@ -1,0 +1,154 @@
+import assert from "node:assert/strict";
+import { readFile } from "node:fs/promises";
+import { after, test } from "node:test";
+
+import { copiedBy, fitsEveryScreen, launch, open, serve, setClock, shows } from "./support.js";
+
+const browser = await launch();
+after(() => browser.close());
+
+test("the reservoir drains and refills, and the service's counters stay untouched", async (t) => {
+  const penstock = await serve(t);
+  const page = await open(t, browser, penstock.url);
+  const press = (/** @type {string} */ name) => page.getByRole("button", { name }).click();
+  const figures = "#try-view .figures dd";
+  await shows(page, "#level", "10.0");
+  await press("Send one request");
+  await shows(page, "#try-log td", "0 s", "200", "10", "9", "1", "–", "–");
+  await press("Send burst");
+  await shows(page, figures, "10", "6", "37.5%");
+  await shows(page, "#level", "0.0");
+  await shows(page, "#try-log tr:first-child td", "0 s", "429", "10", "0", "1", "1", "–");
+
+  await setClock(page, 2);
+  await shows(page, "#level", "4.0");
+  assert.equal(await page.locator("#water").evaluate((water) => water.style.height), "40%");
+  await press("Start traffic");
+  for (const [second, ...expected] of [
+    [3, "15", "6", "28.6%"],
+    [4, "18", "8", "30.8%"],
+    [5, "20", "11", "35.5%"],
+  ]) {
+    await setClock(page, Number(second));
+    await shows(page, figures, ...expected.map(String));
+  }
+  assert.equal(await page.locator('#try-chart rect.refused:not([height="0"])').count(), 3);
+  await fitsEveryScreen(page, "try");
+  await press("Stop traffic");
+
+  await page.locator("#try-settings").getByLabel("Algorithm").selectOption("leaky_bucket");
+  await shows(page, figures, "0", "0", "0%");
+  await press("Send one request");
+  await press("Send one request");
+  await shows(page, "#try-log td:last-child", "0.5 s", "–");
+
+  const { rules } = await (await fetch(`${penstock.url}api/top`)).json();
+  assert.deepEqual(
+    rules.filter((/** @type {{allowed: number}} */ rule) => rule.allowed > 0),
+    [],
+  );
+});
+
+test("a comparison is explained, and each request can be reached by pointer and keyboard", async (t) => {
+  const page = await open(t, browser, `${(await serve(t)).url}#compare`);
+  await shows(page, "#compare-view .figures dd", "25", "55", "31.2%");
+  await shows(page, "#algorithms td:nth-child(2)", "25", "25", "25", "20", "20", "20");
+  assert.match(await page.locator("#explanation").innerText(), /^25 of 80 requests passed: the bucket began with 20/);
+  assert.equal(await page.locator("#timeline line.allowed").count(), 25);
+  await shows(page, "#request dd", "22 of 80", "4.2 s", "429", "20", "0", "2", "2", "–");
+  await fitsEveryScreen(page, "compare");
+
+  const timeline = page.getByRole("slider");
+  await timeline.press("Home");
+  await shows(page, "#request dd", "1 of 80", "0 s", "200", "20", "19", "3", "–", "–");
+  await timeline.press("ArrowRight");
+  assert.match((await timeline.getAttribute("aria-valuetext")) ?? "", /2 of 80.*RateLimit-Remaining 18/);
+  const mark = await page.locator("#timeline line.allowed").last().boundingBox();
+  assert.ok(mark);
+  await page.mouse.move(mark.x + mark.width / 2, mark.y + 5);
+  await shows(page, "#request div:nth-child(-n+3) dd", "76 of 80", "15 s", "200");
+
+  await page.getByLabel("Preset").selectOption("boundary");
+  await page.getByRole("button", { name: "fixed_window" }).click();
+  await shows(page, "#algorithms .chosen td:nth-child(5)", "40 (2.00x limit)");
+
+  await page.getByLabel("Per period").fill("soon");
+  await page.getByRole("alert").filter({ hasText: "write a number and a unit" }).waitFor();
+});
+
+test("a link restores the settings, and configurations and Markdown can be taken away", async (t) => {
+  const page = await open(t, browser, `${(await serve(t)).url}#compare`);
+  await page.getByLabel("Preset").selectOption("poisson");
+  await page.getByLabel("Seed").fill("7");
+  await page.getByLabel("Burst, the capacity").fill("5");
+  await page.getByLabel("NGINX").check();
+  await page.locator("pre", { hasText: "burst=4 nodelay" }).waitFor();
+  assert.match(await copiedBy(page, "Copy limit_req.conf"), /rate=20r\/m;/);
+
+  const markdown = await copiedBy(page, "Copy Markdown");
+  assert.match(markdown, /\(seed 7\)[^]*\| Algorithm \| Accepted \|/);
+  const [download] = await Promise.all([page.waitForEvent("download"), page.getByText("Save Markdown").click()]);
+  assert.equal(await readFile(await download.path(), "utf8"), markdown);
+
+  const results = "#algorithms td, #explanation, pre";
+  const expected = await page.locator(results).allTextContents();
+  await shows(await open(t, browser, await copiedBy(page, "Copy link")), results, ...expected);
+});
+
+test("the live view shows a caller named <script> as text, then inspects and resets it", async (t) => {
+  const penstock = await serve(t);
+  const page = await open(t, browser, `${penstock.url}#live`);
+  await shows(page, "#rules td:nth-child(2)", "per-user", "<b>plan</b>");
+  assert.deepEqual(await penstock.ask("<script>", 5), [200, 200, 200, 429, 429]);
+  const hostile = "<script>alert(1)</script><img src=x onerror=alert(2)>";
+  await penstock.ask(hostile, 4);
+  await shows(page, "#callers td:first-child", "user=<scr…", "user=<script>…");
+  await shows(page, "#traffic tr:first-child td:nth-child(n+6)", "6", "3");
+  assert.ok(!(await page.content()).includes("alert(1)"));
+
+  await page.getByLabel("Show whole values").check();
+  await shows(page, "#callers td:first-child", "user=<script>", `user=${hostile}`);
+  await page.locator("#callers button").first().click();
+  await shows(page, "#counters .row b", "per-user", "Blocked");
+  assert.equal(await page.locator("main :is(script, img, td b)").count(), 0);
+  await fitsEveryScreen(page, "live");
+
+  await page.locator("#reset").click();
+  await page.getByRole("button", { name: "Cancel" }).click();
+  assert.deepEqual(await penstock.ask("<script>", 1), [429]);
+  await page.locator("#reset").click();
+  await page.getByRole("button", { name: "Reset counters" }).click();
+  await shows(page, "#counters .row b", "per-user", "Passing");
+  assert.deepEqual([await penstock.ask("<script>", 1), await penstock.ask(hostile, 1)], [[200], [429]]);
+});
+
+test("rates are the growth of the totals over the time between two looks", async (t) => {
+  const penstock = await serve(t);
+  const page = await open(t, browser, `${penstock.url}#live`);
+  await shows(page, "#replica div:last-child dd", "Answering");
+  await penstock.ask("first", 1);
+  await shows(page, "#traffic tr:first-child td:nth-child(6)", "1");
+  // Holds one look back until the traffic has been sent and the clock has moved, and all later ones for good.
+  /** @type {import("playwright-core").Route} */
+  const look = await new Promise((resolve) => page.route("**/api/top*", resolve));
+  await penstock.ask("second", 8);
+  await setClock(page, 2);
+  await look.continue();
+  await shows(page, "#live-view .figures dd", "1.5", "2.5", "62.5%");
+});
+
+test("with a token set, the page asks for it and keeps it for the tab", async (t) => {
+  const page = await open(t, browser, `${(await serve(t, { PENSTOCK_ADMIN_TOKEN: "open sesame" })).url}#live`);
+  const enter = async (/** @type {string} */ token) => {
+    await page.getByLabel("Admin token", { exact: true }).fill(token);
+    await page.keyboard.press("Enter");
+  };
+  await enter("guess");
+  await shows(page, "#token-problem", "That token is wrong.");
+  await shows(page, "#rules td");
+  await enter("open sesame");
+  await shows(page, "#rules td:nth-child(1)", "shop", "shop");
+  await page.reload();
+  await shows(page, "#rules td:nth-child(1)", "shop", "shop");
+  assert.equal(await page.evaluate(() => localStorage.length), 0);
+});

@@ -1,0 +1,150 @@
+// The real binary on free ports, and a browser tab on its console.
+
+import assert from "node:assert/strict";
+import { spawn } from "node:child_process";
+import { mkdtemp, rm, writeFile } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { createInterface } from "node:readline";
+import { setTimeout as sleep } from "node:timers/promises";
+import { isDeepStrictEqual } from "node:util";
+import { chromium } from "playwright-core";
+
+/** @import { Browser, Page } from "playwright-core" */
+/** @import { TestContext } from "node:test" */
+
+/** Only a test that is failing waits this long. */
+const PATIENCE = 60_000;
+
+const POLICY = `domain: shop
+descriptors:
+  - key: user
+    rate_limit: {name: per-user, unit: hour, requests_per_unit: 1, burst: 3}
+  - key: api_key
+    rate_limit: {name: <b>plan</b>, unit: month, requests_per_unit: 100000}
+`;
+
+export const launch = () =>
+  chromium.launch({
+    executablePath: process.env.CHROMIUM,
+    args: ["--disable-gpu", "--disable-quic", "--no-proxy-server"],
+  });
+
+/**
+ * @param {TestContext} test
+ * @param {Record<string, string>} [settings]
+ */
+export async function serve(test, settings) {
+  const folder = await mkdtemp(join(tmpdir(), "penstock-"));
+  await writeFile(join(folder, "policy.yaml"), POLICY);
+  const any = "127.0.0.1:0";
+  const child = spawn(process.env.PENSTOCK ?? "penstock", ["serve", "--policy", join(folder, "policy.yaml")], {
+    env: { PENSTOCK_GRPC: any, PENSTOCK_HTTP: any, PENSTOCK_ADMIN: any, PENSTOCK_LOG_FORMAT: "json", ...settings },
+  });
+  test.after(() => {
+    child.kill("SIGKILL");
+    return rm(folder, { recursive: true });
+  });
+  /** @type {{admin: string, http: string}} */
+  const { admin, http } = await new Promise((resolve, reject) => {
+    child.on("error", reject).on("exit", (code) => reject(new Error(`Penstock exited with ${code}`)));
+    for (const input of [child.stdout, child.stderr]) {
+      createInterface({ input }).on("line", (line) => line.includes('"admin"') && resolve(JSON.parse(line)));
+    }
+  });
+  /**
+   * The statuses of so many real decisions.
+   * @param {string} user
+   * @param {number} count
+   */
+  async function ask(user, count) {
+    const body = JSON.stringify({ domain: "shop", descriptors: [{ entries: [{ key: "user", value: user }] }] });
+    const statuses = [];
+    while (statuses.length < count)
+      statuses.push((await fetch(`http://${http}/json`, { method: "POST", body })).status);
+    return statuses;
+  }
+  return { url: `http://${admin}/`, ask };
+}
+
+/**
+ * The page's clock stands still until the test moves it. The test fails on a script error, a blocked resource, a
+ * dialog, or a request to any other address.
+ * @param {TestContext} test
+ * @param {Browser} browser
+ * @param {string} url
+ */
+export async function open(test, browser, url) {
+  const context = await browser.newContext({ permissions: ["clipboard-read", "clipboard-write"] });
+  context.setDefaultTimeout(PATIENCE);
+  const page = await context.newPage();
+  /** @type {string[]} */
+  const faults = [];
+  page.on("pageerror", (error) => faults.push(error.message));
+  page.on("dialog", (dialog) => faults.push(dialog.message()));
+  page.on("console", (message) => message.text().includes("Content Security Policy") && faults.push(message.text()));
+  page.on("request", (request) => new URL(request.url()).host === new URL(url).host || faults.push(request.url()));
+  await page.addInitScript(() => {
+    performance.now = () => Number(document.documentElement.dataset.now ?? 0);
+  });
+  test.after(async () => {
+    await context.close();
+    assert.deepEqual(faults, []);
+  });
+  await page.goto(url);
+  return page;
+}
+
+/**
+ * @param {Page} page
+ * @param {number} seconds Since the page opened.
+ */
+export const setClock = (page, seconds) =>
+  page.evaluate((now) => void (document.documentElement.dataset.now = String(now)), seconds * 1000);
+
+/**
+ * Polls until the elements hold these texts.
+ * @param {Page} page
+ * @param {string} selector
+ * @param {string[]} expected
+ */
+export async function shows(page, selector, ...expected) {
+  const [read, deadline] = [() => page.locator(selector).allTextContents(), Date.now() + PATIENCE];
+  while (!isDeepStrictEqual(await read(), expected)) {
+    if (Date.now() > deadline) assert.deepEqual(await read(), expected, selector);
+    await sleep(20);
+  }
+}
+
+/**
+ * Presses a button, and returns what it copied.
+ * @param {Page} page
+ * @param {string} name
+ */
+export async function copiedBy(page, name) {
+  await page.evaluate(() => navigator.clipboard.writeText(""));
+  await page.getByRole("button", { name }).click();
+  await shows(page, "#toast", "Copied");
+  const deadline = Date.now() + PATIENCE;
+  for (;;) {
+    const copied = await page.evaluate(() => navigator.clipboard.readText());
+    if (copied || Date.now() > deadline) return copied;
+  }
+}
+
+/**
+ * Checks that the view fits a phone and a desktop, and saves pictures if SCREENSHOTS names a folder.
+ * @param {Page} page
+ * @param {string} name
+ */
+export async function fitsEveryScreen(page, name) {
+  for (const width of [375, 1320]) {
+    await page.setViewportSize({ width, height: 860 });
+    assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), width);
+    if (!process.env.SCREENSHOTS) continue;
+    for (const colorScheme of /** @type {const} */ (["dark", "light"])) {
+      await page.emulateMedia({ colorScheme });
+      await page.screenshot({ path: `${process.env.SCREENSHOTS}/${name}-${width}-${colorScheme}.png`, fullPage: true });
+    }
+  }
+}
