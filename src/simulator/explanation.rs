@@ -75,7 +75,7 @@ fn sliding_counter(run: &Run, refused: u64) -> String {
         admitted_before.filter(|admitted| *admitted == limit).count() as u64
     };
     let own: u64 = windows(run).map(refused_when_full).sum();
-    let by_own = format!("{own} met a window that had already admitted its {limit}");
+    let by_own = format!("{own} were refused by a window that had already admitted its {limit}");
     let by_last = format!("{} were refused while the last window's fading count filled the rest", refused - own);
     match own {
         0 => by_last,

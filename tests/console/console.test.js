@@ -113,10 +113,10 @@ test("the live view shows a caller named <script> as text, then inspects and res
   assert.equal(await page.locator("main :is(script, img, td b)").count(), 0);
   await fitsEveryScreen(page, "live");
 
-  await page.locator("#reset").click();
+  await page.locator("#reset-counters").click();
   await page.getByRole("button", { name: "Cancel" }).click();
   assert.deepEqual(await penstock.ask("<script>", 1), [429]);
-  await page.locator("#reset").click();
+  await page.locator("#reset-counters").click();
   await page.getByRole("button", { name: "Reset counters" }).click();
   await shows(page, "#counters .row b", "per-user", "Passing");
   assert.deepEqual([await penstock.ask("<script>", 1), await penstock.ask(hostile, 1)], [[200], [429]]);

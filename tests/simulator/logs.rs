@@ -76,7 +76,7 @@ fn a_time_with_two_meanings_is_not_guessed() {
     let cases = [
         ("01/02/2027 13:00:SS", "line 2: the time `01/02/2027 13:00:00` may have the day or the month first"),
         ("46418.5SS", "is not a Unix time"),
-        ("1.8014E+09", "is not a date and time"),
+        ("1.8014E+09", "scientific notation"),
         ("2027-01-31", "is not a date and time"),
     ];
     for (time, cause) in cases {

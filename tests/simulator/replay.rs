@@ -56,9 +56,10 @@ descriptors:
 
 #[test]
 fn a_cost_field_weighs_each_request() {
-    let log = "time,user,units\n0,a,2\n1,a,1\n2,b,1.0\n3,b,\n4,c,3\n5,d,\"1,000\"\n";
+    let log = "time,user,units\n0,a,2\n1,a,1\n2,b,1.0\n3,b,\n4,c,3.00E+00\n5,d,\"1,000\"\n";
     let output = replay(POLICY, log, "--cost units --format json");
     assert_eq!([&output.json()["requests"], &output.json()["refused"]], [5, 2]);
+    assert_eq!(output.json()["notes"], json!(["1 request had no cost, and counted as 1."]));
     assert_has(&output.stderr, "line 7: the cost `1,000` is not a whole number");
 }
 

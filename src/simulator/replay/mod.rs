@@ -42,7 +42,7 @@ pub struct Options {
     /// The field with each request's cost [default: 1]
     #[arg(long, value_name = "FIELD")]
     pub cost: Option<String>,
-    /// The field with the time [default: time, timestamp, start_time, datetime, ts or date]
+    /// The field with the time [default: timestamp, start_time, datetime, time, ts or date]
     #[arg(long, value_name = "FIELD")]
     pub time: Option<String>,
     /// For times that could be read two ways: seconds, milliseconds, or a pattern such as '%d/%m/%Y %H:%M:%S'

@@ -36,6 +36,7 @@ pub(super) struct Tally<'a> {
     requests: u64,
     refused: u64,
     unmatched: u64,
+    without_cost: u64,
     late: u64,
     first_late_line: u64,
     most_counters: usize,
@@ -58,6 +59,7 @@ impl<'a> Tally<'a> {
             requests: 0,
             refused: 0,
             unmatched: 0,
+            without_cost: 0,
             late: 0,
             first_late_line: u64::MAX,
             most_counters: 0,
@@ -95,6 +97,7 @@ impl<'a> Tally<'a> {
             }
         }
         self.requests += 1;
+        self.without_cost += u64::from(cost.is_none());
         self.refused += u64::from(!ruling.admitted);
         self.unmatched += u64::from(plan.matches.iter().all(|matched| matched.node.is_none()));
         drop(plan);
@@ -143,6 +146,9 @@ impl<'a> Tally<'a> {
                 count(self.late, "request"),
                 self.first_late_line
             ));
+        }
+        if options.cost.is_some() && self.without_cost > 0 {
+            findings.notes.push(format!("{} had no cost, and counted as 1.", count(self.without_cost, "request")));
         }
         if self.forgot_callers {
             let note = format!("Over {MOST_REFUSED_CALLERS} callers were refused, so a caller's count may be too low.");

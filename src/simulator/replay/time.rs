@@ -142,6 +142,8 @@ impl Times {
             "does not fit --time-format, or is not between 1970 and 2100"
         } else if number(text, 1).is_some() {
             "is not a Unix time between 2001 and 2100; give its unit, as in --time-format milliseconds"
+        } else if str::from_utf8(text).is_ok_and(|text| text.contains(['e', 'E']) && text.parse::<f64>().is_ok()) {
+            "is in scientific notation, which drops digits; export it in plain digits"
         } else if starts_with_day {
             "may have the day or the month first; say which, as in --time-format '%d/%m/%Y %H:%M:%S'"
         } else {

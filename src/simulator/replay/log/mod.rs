@@ -102,9 +102,15 @@ fn record<'a>(
     Ok(Record { line, at, values, cost })
 }
 
-/// `1.000` and `1,000` are refused, since either may be one or a thousand.
 fn whole_number(text: &[u8]) -> Result<u64, String> {
-    let digits = [&b".0"[..], b".00", b",0", b",00"].iter().find_map(|zero| text.strip_suffix(*zero)).unwrap_or(text);
-    let number = str::from_utf8(digits).ok().and_then(|digits| digits.parse().ok());
-    number.ok_or_else(|| format!("the cost {} is not a whole number in plain digits", quoted(text)))
+    let plain = || str::from_utf8(text).ok()?.parse().ok();
+    let as_a_spreadsheet_writes = || {
+        // `1.000` and `1,000` may each be one or a thousand.
+        let is_ambiguous = text.ends_with(b".000") || text.ends_with(b",000");
+        let digits = str::from_utf8(text).ok()?.replace(char::is_whitespace, "").replace(',', ".");
+        digits.parse::<f64>().ok().filter(|_| !is_ambiguous)?.to_string().parse().ok()
+    };
+    plain()
+        .or_else(as_a_spreadsheet_writes)
+        .ok_or_else(|| format!("the cost {} is not a whole number without separators", quoted(text)))
 }

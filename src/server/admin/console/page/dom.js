@@ -24,6 +24,7 @@ export const part = (id) => find(`#${id}`, HTMLElement);
  * @param {Tag} tag
  * @param {Partial<HTMLElementTagNameMap[Tag]>} properties
  * @param {Content[]} children
+ * @returns {HTMLElementTagNameMap[Tag]}
  */
 export function element(tag, properties, ...children) {
   const created = Object.assign(document.createElement(tag), properties);

@@ -95,7 +95,7 @@ async function inspect(resetFirst) {
 export function startInspector() {
   form.addEventListener("submit", () => inspect(false));
   form.addEventListener("input", () => fill(part("counters")));
-  part("reset").addEventListener("click", () => {
+  part("reset-counters").addEventListener("click", () => {
     confirmation.returnValue = "";
     if (form.reportValidity()) confirmation.showModal();
   });
