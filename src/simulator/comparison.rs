@@ -22,7 +22,7 @@ pub struct Comparison {
     allowance: Allowance,
     workload: Workload,
     pub results: Vec<Summary>,
-    /// What to know before using this limit.
+    /// How to read the results, and what to know before using this limit.
     notes: Vec<String>,
     #[serde(skip)]
     pub runs: Vec<Run>,
@@ -81,6 +81,10 @@ fn notes(allowance: &Allowance) -> Vec<String> {
     let queue = Duration::from_micros(allowance.under(Algorithm::LeakyBucket).longest_delay());
     let timeout = timeout_for(queue).as_secs_f64();
     let notes = [
+        Some(
+            "Most in a period is boundary resilience: the busiest stretch of that length, wherever it starts."
+                .to_owned(),
+        ),
         (!queue.is_zero()).then(|| {
             format!("leaky_bucket needs an Envoy timeout of {timeout}s to use its whole queue, as it does here.")
         }),

@@ -6,14 +6,14 @@ use serde::Serialize;
 
 use super::Run;
 use super::run::Gate;
-use super::words::duration;
+use super::words::{decimal, unit_for};
 use crate::clock::Micros;
 
 /// Requests closer together than one part in this many are drawn as one.
 const COLUMNS: u64 = 1_000;
 const LEVEL_SAMPLES: u64 = 500;
 const MOST_WINDOWS: u64 = 24;
-const TICKS: u64 = 4;
+const MOST_TICKS: u64 = 8;
 
 #[derive(Serialize)]
 pub struct Timeline {
@@ -32,7 +32,7 @@ impl Timeline {
         timeline.svg = format!(
             r#"<svg xmlns="http://www.w3.org/2000/svg" class="timeline" width="100%" height="252" aria-hidden="true">
 <text y="12">Verdicts: 200 above the line, 429 below</text><line class="axis" x2="100%" y1="52" y2="52"/>
-<text y="108">Level: 0 to {capacity} free</text><line class="grid" x2="100%" y1="118" y2="118"/>
+<text y="108">Level: what is left of {capacity}</text><line class="grid" x2="100%" y1="118" y2="118"/>
 {}{}{}<line class="axis" x2="100%" y1="228" y2="228"/>{}</svg>"#,
             timeline.window_ends(run),
             timeline.verdicts(run),
@@ -98,16 +98,23 @@ impl Timeline {
         )
     }
 
+    /// At round times.
     fn ticks(&self) -> String {
-        let tick = |step| {
-            let anchor = match step {
-                0 => "start",
-                TICKS => "end",
+        let least = (self.until - self.from) / MOST_TICKS + 1;
+        let (unit, symbol) = unit_for(self.until);
+        let mut steps = (0..8).flat_map(|zeros| [1, 2, 5].map(|digit| digit * 10_u64.pow(zeros) * unit / 1_000));
+        let step = steps.find(|step| *step >= least).unwrap_or(least);
+        let tick = |at: Micros| {
+            let x = self.percent(at);
+            let anchor = match x {
+                ..5.0 => "start",
+                95.0.. => "end",
                 _ => "middle",
             };
-            let time = duration(self.across(step, TICKS));
-            format!(r#"<text x="{}%" y="246" text-anchor="{anchor}">{time}</text>"#, 100 * step / TICKS)
+            let time = decimal(at as f64 / unit as f64, 3);
+            let label = format!(r#"<text x="{x:.2}%" y="246" text-anchor="{anchor}">{time}{symbol}</text>"#);
+            self.line("axis", at, 228, 233) + &label
         };
-        (0..=TICKS).map(tick).collect()
+        (self.from.div_ceil(step)..=self.until / step).map(|index| tick(index * step)).collect()
     }
 }

@@ -1,5 +1,6 @@
 //! Numbers as people read them.
 
+use crate::algorithm::Unit;
 use crate::clock::{Micros, SECOND};
 
 pub(super) fn seconds(time: Micros) -> f64 {
@@ -12,17 +13,22 @@ pub(super) fn decimal(number: f64, decimals: usize) -> String {
     if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.').to_owned() } else { text }
 }
 
-/// In the largest unit of which it holds at least two, or seconds from one: `200ms`, `15.8s`, `3.5h`.
+/// The length and symbol of the unit that reads best.
+pub(super) fn unit_for(time: Micros) -> (Micros, &'static str) {
+    match seconds(time) {
+        172_800.0.. => (Unit::Day.micros(), "d"),
+        7_200.0.. => (Unit::Hour.micros(), "h"),
+        600.0.. => (Unit::Minute.micros(), "m"),
+        0.0 | 1.0.. => (SECOND, "s"),
+        0.001.. => (1_000, "ms"),
+        _ => (1, "us"),
+    }
+}
+
+/// Such as `200ms`, `15.8s` or `3.5h`.
 pub(super) fn duration(time: Micros) -> String {
-    let (unit, symbol) = match seconds(time) {
-        172_800.0.. => (86_400.0, "d"),
-        7_200.0.. => (3_600.0, "h"),
-        120.0.. => (60.0, "m"),
-        0.0 | 1.0.. => (1.0, "s"),
-        0.001.. => (0.001, "ms"),
-        _ => (0.000_001, "us"),
-    };
-    decimal(seconds(time) / unit, 2) + symbol
+    let (unit, symbol) = unit_for(time);
+    decimal(time as f64 / unit as f64, 2) + symbol
 }
 
 pub(super) fn share(part: u64, whole: u64) -> f64 {

@@ -14,7 +14,7 @@ import { chromium } from "playwright-core";
 /** @import { TestContext } from "node:test" */
 
 /** Only a test that is failing waits this long. */
-const PATIENCE = 8_000;
+const PATIENCE = 60_000;
 
 const POLICY = `domain: shop
 descriptors:

@@ -39,6 +39,7 @@ fn csv_reads_the_same_however_it_was_saved() {
         CLEAN.replace(',', " , "),
         CLEAN.replace('\n', ",,\n\n,,,\n"),
         CLEAN.replace("time,user", "Time Stamp,USER"),
+        written("Date,Time,User\n", "2027-01-31,1:00:SS PM,zoë"),
         format!("Requests, by time\nExported today\n\n{CLEAN}time,user\n"),
         written("\"user\",note,\"time\"\n", "\"zoë\",\"a, \"\"b\"\"\nand c\",\"2027-01-31T13:00:SSZ\""),
     ];

@@ -89,6 +89,16 @@ fn memory_follows_the_live_callers() {
 }
 
 #[test]
+fn a_heavy_caller_stands_out_among_more_than_can_be_remembered() {
+    let policy = "domain: shop
+descriptors: [{key: user, value: '*', share_threshold: true, rate_limit: {unit: hour, requests_per_unit: 1}}]";
+    let user = |index| if index % 100 == 1 { "heavy".to_owned() } else { format!("{index}") };
+    let findings = replay(policy, log_of((0..110_000).map(|index| (0, user(index)))), "--reveal --format json").json();
+    assert_eq!(findings["rules"][0]["callers"][0], json!({"caller": "user=heavy", "refused": 1_100}));
+    assert_has(findings["notes"][0].as_str().unwrap(), "a caller's count may be too low");
+}
+
+#[test]
 fn callers_are_shortened_unless_revealed_and_stay_text() {
     let log = log_of((0..3).map(|_| (0, "<script>|`x`\u{1b}[2J-0123456789".to_owned())));
     assert_has(&replay(POLICY, &log, "").stdout, "user=<script>…");

@@ -2,6 +2,7 @@
 //!
 //! Memory follows the callers whose counters hold something, not the length of the log.
 
+mod callers;
 mod findings;
 mod log;
 mod mapping;

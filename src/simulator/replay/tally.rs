@@ -1,30 +1,18 @@
 //! Decides records with a store of its own, and counts what became of them.
 
-use std::cmp::Reverse;
-
-use foldhash::HashMap;
-
 use super::Options;
-use super::findings::{Caller, Findings, RuleFindings};
+use super::callers::RefusedCallers;
+use super::findings::{Findings, RuleFindings};
 use super::log::Record;
 use super::mapping::Mapping;
 use crate::clock::Micros;
 use crate::limiter::{Answer, Answers, Outcome, Plan, Request};
-use crate::policy::{Entry, Policy};
+use crate::policy::Policy;
 use crate::simulator::words::{count, share};
-use crate::store::{CounterKey, LimitId, MemorySettings, MemoryStore};
-use crate::text::{printable, shortened};
+use crate::store::{MemorySettings, MemoryStore};
 
 /// A sweep visits some 130,000 counters, so this keeps ahead of any stream of new callers.
 const SWEEP_EVERY: u64 = 1 << 14;
-/// At this many refused callers, the less refused half is forgotten.
-const MOST_REFUSED_CALLERS: usize = 100_000;
-
-struct Refused {
-    rule: usize,
-    entries: Vec<Entry>,
-    refusals: u64,
-}
 
 pub(super) struct Tally<'a> {
     policy: &'a Policy,
@@ -42,8 +30,7 @@ pub(super) struct Tally<'a> {
     most_counters: usize,
     /// For each rule, by [`Outcome`].
     outcomes: Vec<[u64; Outcome::NAMES.len()]>,
-    callers: HashMap<CounterKey, Refused>,
-    forgot_callers: bool,
+    callers: RefusedCallers,
 }
 
 impl<'a> Tally<'a> {
@@ -64,8 +51,7 @@ impl<'a> Tally<'a> {
             first_late_line: u64::MAX,
             most_counters: 0,
             outcomes: vec![Default::default(); policy.rule_count()],
-            callers: HashMap::default(),
-            forgot_callers: false,
+            callers: RefusedCallers::default(),
         }
     }
 
@@ -83,17 +69,7 @@ impl<'a> Tally<'a> {
             let outcome = Outcome::of(charge, answer, &ruling, false);
             self.outcomes[rule.index][outcome as usize] += 1;
             if matches!(outcome, Outcome::Denied | Outcome::ShadowDenied) {
-                let path = &plan.matches[charge.descriptor].path;
-                // Those who share a counter are still callers of their own.
-                let is_shared = path.nodes().any(|node| node.shared_as.is_some());
-                let caller = if is_shared {
-                    path.literal_identity().counter(LimitId::of(&charge.terms.limit))
-                } else {
-                    charge.key
-                };
-                let entries = &self.request.descriptors[charge.descriptor].entries;
-                let new = || Refused { rule: rule.index, entries: entries.clone(), refusals: 0 };
-                self.callers.entry(caller).or_insert_with(new).refusals += 1;
+                self.callers.count(&plan, charge, rule);
             }
         }
         self.requests += 1;
@@ -109,16 +85,10 @@ impl<'a> Tally<'a> {
     fn sweep(&mut self) {
         self.most_counters = self.most_counters.max(self.store.table().entries());
         self.store.table().sweep(self.now);
-        if self.callers.len() >= MOST_REFUSED_CALLERS {
-            let mut callers: Vec<_> = self.callers.drain().collect();
-            callers.select_nth_unstable_by_key(MOST_REFUSED_CALLERS / 2, |(key, by)| (Reverse(by.refusals), *key));
-            self.callers.extend(callers.into_iter().take(MOST_REFUSED_CALLERS / 2));
-            self.forgot_callers = true;
-        }
     }
 
     pub fn finish(self, options: &Options, findings: &mut Findings) {
-        let mut most_refused = most_refused(self.callers.into_values().collect(), options);
+        let mut most_refused = self.callers.most_refused(options, &mut findings.notes);
         let rules = self.policy.rules().filter(|(node, _)| node.domain == self.mapping.domain.index);
         let rules = rules.filter(|(_, rule)| rule.limit.is_some()).map(|(node, rule)| {
             let (summary, outcomes) = (self.policy.summarize(node, rule), self.outcomes[rule.index]);
@@ -150,25 +120,5 @@ impl<'a> Tally<'a> {
         if options.cost.is_some() && self.without_cost > 0 {
             findings.notes.push(format!("{} had no cost, and counted as 1.", count(self.without_cost, "request")));
         }
-        if self.forgot_callers {
-            let note = format!("Over {MOST_REFUSED_CALLERS} callers were refused, so a caller's count may be too low.");
-            findings.notes.push(note);
-        }
     }
-}
-
-/// By the index of the rule.
-fn most_refused(mut all: Vec<Refused>, options: &Options) -> HashMap<usize, Vec<Caller>> {
-    let values = |refused: &Refused| refused.entries.iter().map(|entry| entry.value.clone()).collect::<Vec<_>>();
-    all.sort_by_cached_key(|refused| (refused.rule, Reverse(refused.refusals), values(refused)));
-    let entry = |Entry { key, value }: &Entry| {
-        let value = if options.reveal { printable(value, usize::MAX) } else { shortened(value) };
-        format!("{}={value}", printable(key, 128))
-    };
-    let caller = |refused: &Refused| Caller {
-        caller: refused.entries.iter().map(entry).collect::<Vec<_>>().join(" "),
-        refused: refused.refusals,
-    };
-    let by_rule = all.chunk_by(|left, right| left.rule == right.rule);
-    by_rule.map(|callers| (callers[0].rule, callers.iter().take(options.top).map(caller).collect())).collect()
 }

@@ -9,10 +9,12 @@ use crate::text::quoted;
 /// In order of preference.
 const TIME_NAMES: [&str; 6] = ["timestamp", "start_time", "datetime", "time", "ts", "date"];
 
-/// Fields are numbered: [`TIME`], [`COST`], and from [`VALUES`] on those of the descriptors.
+/// Fields are numbered: [`TIME`], [`DATE`], [`COST`], and from [`VALUES`] on those of the descriptors.
 pub(super) const TIME: usize = 0;
-pub(super) const COST: usize = 1;
-pub(super) const VALUES: usize = 2;
+/// For a time that is only the time of day.
+pub(super) const DATE: usize = 1;
+pub(super) const COST: usize = 2;
+pub(super) const VALUES: usize = 3;
 
 pub(super) struct Fields {
     /// For each field, the names that it may go by.
@@ -32,7 +34,8 @@ impl Fields {
     pub fn new(mapping: &Mapping, options: &Options) -> Self {
         let time = options.time.clone().map_or_else(|| TIME_NAMES.map(str::to_owned).into(), |name| vec![name]);
         let values = mapping.fields().map(|name| vec![name.to_owned()]);
-        let names = [time, options.cost.iter().cloned().collect()].into_iter().chain(values).collect();
+        let names =
+            [time, vec!["date".to_owned()], options.cost.iter().cloned().collect()].into_iter().chain(values).collect();
         Self { names, values_may_lack: mapping.is_guessed }
     }
 

@@ -14,7 +14,7 @@ use anyhow::Result;
 use bytes::Bytes;
 use smallvec::SmallVec;
 
-use self::fields::{COST, Fields, TIME, VALUES};
+use self::fields::{COST, DATE, Fields, TIME, VALUES};
 use self::format::{Format, recognise};
 use self::lines::{LONGEST_LINE, Lines};
 use super::mapping::Mapping;
@@ -93,7 +93,11 @@ fn record<'a>(
 ) -> Result<Record, String> {
     // Envoy writes a hyphen for a value that is missing.
     let text_of = |field| text_of(field).map(|text| if *text == *b"-" { Cow::default() } else { text });
-    let (at, cost) = (times.read(&text_of(TIME)?)?, text_of(COST)?);
+    let mut time = text_of(TIME)?;
+    if matches!(*time, [_, b':', ..] | [_, _, b':', ..]) {
+        time = [&*text_of(DATE)?, &*time].join(&b' ').into();
+    }
+    let (at, cost) = (times.read(time.trim_ascii())?, text_of(COST)?);
     let cost = (!cost.is_empty()).then(|| whole_number(&cost)).transpose()?;
     let mut values = SmallVec::new();
     for field in VALUES..fields.names.len() {
