@@ -34,7 +34,8 @@ impl RefusedCallers {
         let key =
             if is_shared { path.literal_identity().counter(LimitId::of(&charge.terms.limit)) } else { charge.key };
         let entries = &plan.request.descriptors[charge.descriptor].entries;
-        let new = || Refused { rule: rule.index, entries: entries.clone(), refusals: 0 };
+        let copied = || entries.iter().map(|entry| Entry::new(&entry.key, &entry.value)).collect();
+        let new = || Refused { rule: rule.index, entries: copied(), refusals: 0 };
         self.callers.entry(key).or_insert_with(new).refusals += 1;
         if self.callers.len() > MOST_CALLERS {
             let mut callers: Vec<_> = self.callers.drain().collect();

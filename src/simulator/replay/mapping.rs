@@ -81,11 +81,17 @@ impl<'a> Mapping<'a> {
     pub fn fill(&self, request: &mut Request, mut values: impl Iterator<Item = Bytes>, cost: Option<u64>) {
         for (descriptor, fields) in request.descriptors.iter_mut().zip(&self.descriptors) {
             descriptor.cost = cost;
-            descriptor.entries.clear();
-            descriptor.entries.extend(fields.0.iter().map(|(key, source)| match source {
-                Source::Field(_) => Entry { key: key.clone(), value: values.next().unwrap_or_default() },
-                Source::Constant(value) => Entry { key: key.clone(), value: value.clone() },
-            }));
+            if descriptor.entries.is_empty() {
+                descriptor
+                    .entries
+                    .extend(fields.0.iter().map(|(key, _)| Entry { key: key.clone(), value: Bytes::new() }));
+            }
+            for (entry, (_, source)) in descriptor.entries.iter_mut().zip(&fields.0) {
+                entry.value = match source {
+                    Source::Field(_) => values.next().unwrap_or_default(),
+                    Source::Constant(value) => value.clone(),
+                };
+            }
             if descriptor.entries.iter().any(|entry| entry.value.is_empty()) {
                 descriptor.entries.clear();
             }

@@ -11,12 +11,13 @@ mod tally;
 mod time;
 
 use std::io::Read;
+use std::sync::mpsc::{SyncSender, sync_channel};
 
 use anyhow::{Result, bail, ensure};
 use jiff::tz::TimeZone;
 
 pub use self::findings::{Findings, Problem};
-use self::log::Log;
+use self::log::{Log, Record};
 pub use self::mapping::DescriptorFields;
 use self::mapping::Mapping;
 use self::reorder::Reorder;
@@ -69,16 +70,33 @@ pub enum Event<'a> {
     Progress { lines: u64, bytes: u64 },
 }
 
-pub fn replay(policy: &Policy, input: impl Read, options: &Options, mut tell: impl FnMut(Event)) -> Result<Findings> {
-    let mapping = Mapping::new(policy, options)?;
-    let mut findings = Findings::default();
-    let mut log = Log::open(input, &mapping, options, &mut findings.notes)?;
-    let (mut waiting, mut tally) = (Reorder::new(options.reorder.micros()), Tally::new(policy, &mapping));
+pub fn replay(policy: &Policy, input: impl Read, options: &Options, tell: impl FnMut(Event)) -> Result<Findings> {
+    let (mapping, mut findings) = (Mapping::new(policy, options)?, Findings::default());
+    let log = Log::open(input, &mapping, options, &mut findings.notes)?;
+    let (mut tally, (batches, received)) = (Tally::new(policy, &mapping), sync_channel::<Vec<Record>>(1));
+    // Reading and deciding take about as long as each other, so each gets a thread.
+    std::thread::scope(|scope| {
+        scope.spawn(|| received.into_iter().flatten().for_each(|record| tally.decide(record)));
+        read(log, Reorder::new(options.reorder.micros()), batches, &mut findings, tell)
+    })?;
+    tally.finish(options, &mut findings);
+    Ok(findings)
+}
+
+fn read(
+    mut log: Log<impl Read>,
+    mut reorder: Reorder,
+    batches: SyncSender<Vec<Record>>,
+    findings: &mut Findings,
+    mut tell: impl FnMut(Event),
+) -> Result<()> {
     let mut readable = 0_u64;
     while let Some(line) = log.next()? {
         match line {
             Ok(record) => {
-                waiting.push(record).for_each(|record| tally.decide(record));
+                if let Some(batch) = reorder.push(record) {
+                    batches.send(batch)?;
+                }
                 readable += 1;
                 if readable.is_multiple_of(PROGRESS_EVERY) {
                     tell(Event::Progress { lines: readable + findings.unreadable, bytes: log.bytes_read() });
@@ -94,7 +112,5 @@ pub fn replay(policy: &Policy, input: impl Read, options: &Options, mut tell: im
         }
     }
     ensure!(readable > 0, "it has no request that can be read");
-    waiting.finish().for_each(|record| tally.decide(record));
-    tally.finish(options, &mut findings);
-    Ok(findings)
+    Ok(batches.send(reorder.finish())?)
 }

@@ -19,23 +19,23 @@ impl Reorder {
         Self { tolerance, held: Vec::new(), sort_at: SMALLEST_BATCH }
     }
 
-    /// Returns the records that no later line should come before.
-    pub fn push(&mut self, record: Record) -> impl Iterator<Item = Record> {
+    /// Now and then returns the records that no later line should come before.
+    pub fn push(&mut self, record: Record) -> Option<Vec<Record>> {
         // Going by this record, not the newest, lets one time far in the future do no lasting harm.
         let settled = record.at.saturating_sub(self.tolerance);
         self.held.push(record);
-        let mut ready = 0;
-        if self.held.len() >= self.sort_at {
-            self.sort();
-            ready = self.held.partition_point(|held| held.at < settled).max(self.held.len().saturating_sub(MOST_HELD));
-            self.sort_at = 2 * (self.held.len() - ready) + SMALLEST_BATCH;
+        if self.held.len() < self.sort_at {
+            return None;
         }
-        self.held.drain(..ready)
+        self.sort();
+        let ready = self.held.partition_point(|held| held.at < settled).max(self.held.len().saturating_sub(MOST_HELD));
+        self.sort_at = 2 * (self.held.len() - ready) + SMALLEST_BATCH;
+        Some(self.held.drain(..ready).collect())
     }
 
-    pub fn finish(mut self) -> impl Iterator<Item = Record> {
+    pub fn finish(mut self) -> Vec<Record> {
         self.sort();
-        self.held.into_iter()
+        self.held
     }
 
     /// Records of the same time keep the order of their lines.
