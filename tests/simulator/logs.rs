@@ -18,7 +18,8 @@ fn assert_reads_as_clean(log: impl AsRef<[u8]>, options: &str) {
     let findings = output.json();
     let found: Value = ["requests", "starts", "seconds", "unreadable"].map(|name| findings[name].clone()).into();
     assert_eq!(found, json!([4, "2027-01-31T13:00:00Z", 15.0, 0]), "{}", String::from_utf8_lossy(log.as_ref()));
-    assert_eq!(findings["rules"][0]["callers"], json!([{"caller": "user=zoë", "refused": 1}]));
+    assert_eq!(each(&findings["rules"][0]["callers"], "caller"), json!(["user=zoë"]));
+    assert_eq!(findings["refused"], 1);
     assert_eq!(output.code, 0);
 }
 
@@ -122,8 +123,9 @@ fn each_unreadable_line_is_reported_and_the_rest_are_replayed() {
 fn a_file_that_is_no_log_is_refused_with_its_cause() {
     let other_format =
         "[2027-01-31T13:00:00Z] \"GET / HTTP/2\" 200 - via_upstream - \"-\" 0 5 3 2 \"-\" \"-\" \"-\" \"-\"\n";
-    let cases: [(&[u8], _); 7] = [
+    let cases: [(&[u8], _); 8] = [
         (b"", "it is empty"),
+        (&vec![0; 2 << 20], "line 1 is longer than 1 MiB"),
         (b"time,user\n", "no request"),
         (b"\x1f\x8b\x08\0", "compressed"),
         (b"[\n{\"time\": 0}]", "one JSON array"),

@@ -48,8 +48,8 @@ descriptors:
     assert_eq!(
         each(&findings["rules"], "callers"),
         json!([
-            [{"caller": "user=b", "refused": 2}, {"caller": "user=a", "refused": 1}],
-            [{"caller": "plan=free path=/x", "refused": 2}],
+            [{"caller": "user=b", "refused": 2, "line": 7}, {"caller": "user=a", "refused": 1, "line": 4}],
+            [{"caller": "plan=free path=/x", "refused": 2, "line": 3}],
         ])
     );
 }
@@ -66,11 +66,19 @@ fn a_cost_field_weighs_each_request() {
 #[test]
 fn lines_slightly_out_of_order_give_the_result_of_a_sorted_log() {
     let mut lines: Vec<_> = (0..30_000).map(|index| (index / 10, format!("user-{}", index % 70))).collect();
-    let sorted = replay(POLICY, log_of(lines.iter().cloned()), "--format json").json();
-    assert!(sorted["refused"].as_u64().unwrap() > 5_000);
+    let result = |lines: &[(usize, String)]| {
+        let findings = replay(POLICY, log_of(lines.iter().cloned()), "--top 70 --format json").json();
+        (
+            findings["refused"].as_u64().unwrap(),
+            findings["late"].clone(),
+            each(&findings["rules"][0]["callers"], "refused"),
+        )
+    };
+    let sorted = result(&lines);
+    assert!(sorted.0 > 5_000);
     let mut random = fastrand::Rng::with_seed(1);
     lines.chunks_mut(500).for_each(|within_a_minute| random.shuffle(within_a_minute));
-    assert_eq!(replay(POLICY, log_of(lines.iter().cloned()), "--format json").json(), sorted);
+    assert_eq!(result(&lines), sorted);
 
     lines.push((0, "straggler".to_owned()));
     let late = replay(POLICY, log_of(lines.into_iter()), "").stdout;
@@ -94,7 +102,7 @@ fn a_heavy_caller_stands_out_among_more_than_can_be_remembered() {
 descriptors: [{key: user, value: '*', share_threshold: true, rate_limit: {unit: hour, requests_per_unit: 1}}]";
     let user = |index| if index % 100 == 1 { "heavy".to_owned() } else { format!("{index}") };
     let findings = replay(policy, log_of((0..110_000).map(|index| (0, user(index)))), "--reveal --format json").json();
-    assert_eq!(findings["rules"][0]["callers"][0], json!({"caller": "user=heavy", "refused": 1_100}));
+    assert_eq!(findings["rules"][0]["callers"][0], json!({"caller": "user=heavy", "refused": 1_100, "line": 3}));
     assert_has(findings["notes"][0].as_str().unwrap(), "a caller's count may be too low");
 }
 

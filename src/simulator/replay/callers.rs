@@ -18,6 +18,7 @@ struct Refused {
     rule: usize,
     entries: Vec<Entry>,
     refusals: u64,
+    line: u64,
 }
 
 #[derive(Default)]
@@ -27,7 +28,7 @@ pub(super) struct RefusedCallers {
 }
 
 impl RefusedCallers {
-    pub fn count(&mut self, plan: &Plan, charge: &Charge, rule: &Rule) {
+    pub fn count(&mut self, plan: &Plan, charge: &Charge, rule: &Rule, line: u64) {
         let path = &plan.matches[charge.descriptor].path;
         // Those who share a counter are still callers of their own.
         let is_shared = path.nodes().any(|node| node.shared_as.is_some());
@@ -35,7 +36,7 @@ impl RefusedCallers {
             if is_shared { path.literal_identity().counter(LimitId::of(&charge.terms.limit)) } else { charge.key };
         let entries = &plan.request.descriptors[charge.descriptor].entries;
         let copied = || entries.iter().map(|entry| Entry::new(&entry.key, &entry.value)).collect();
-        let new = || Refused { rule: rule.index, entries: copied(), refusals: 0 };
+        let new = || Refused { rule: rule.index, entries: copied(), refusals: 0, line };
         self.callers.entry(key).or_insert_with(new).refusals += 1;
         if self.callers.len() > MOST_CALLERS {
             let mut callers: Vec<_> = self.callers.drain().collect();
@@ -60,6 +61,7 @@ impl RefusedCallers {
         let caller = |refused: &Refused| Caller {
             caller: refused.entries.iter().map(entry).collect::<Vec<_>>().join(" "),
             refused: refused.refusals,
+            line: refused.line,
         };
         let by_rule = all.chunk_by(|left, right| left.rule == right.rule);
         by_rule.map(|callers| (callers[0].rule, callers.iter().take(options.top).map(caller).collect())).collect()

@@ -49,6 +49,8 @@ pub struct RuleFindings {
 pub struct Caller {
     pub caller: String,
     pub refused: u64,
+    /// Of its first refusal, which tells who it is even while its values are shortened.
+    pub line: u64,
 }
 
 /// A line that could not be read.
@@ -104,9 +106,11 @@ impl Report for Findings {
         if self.rules.iter().any(|rule| !rule.callers.is_empty()) {
             document.heading("Most refused callers");
             let rows = self.rules.iter().flat_map(|rule| {
-                rule.callers.iter().map(|caller| [rule.rule.clone(), caller.refused.to_string(), caller.caller.clone()])
+                rule.callers.iter().map(|Caller { caller, refused, line }| {
+                    [rule.rule.clone(), refused.to_string(), line.to_string(), caller.clone()]
+                })
             });
-            document.table(["Rule", "Refused", "Caller"], rows);
+            document.table(["Rule", "Refused", "First on line", "Caller"], rows);
         }
     }
 }

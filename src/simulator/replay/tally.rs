@@ -69,7 +69,7 @@ impl<'a> Tally<'a> {
             let outcome = Outcome::of(charge, answer, &ruling, false);
             self.outcomes[rule.index][outcome as usize] += 1;
             if matches!(outcome, Outcome::Denied | Outcome::ShadowDenied) {
-                self.callers.count(&plan, charge, rule);
+                self.callers.count(&plan, charge, rule, line);
             }
         }
         self.requests += 1;

@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use super::access_log;
 use super::csv::{self, Csv};
 use super::fields::Fields;
-use super::lines::Lines;
+use super::lines::{LONGEST_LINE, Lines};
 
 const MOST_LINES_ABOVE_HEADER: usize = 30;
 
@@ -27,6 +27,8 @@ pub(super) fn recognise(lines: &mut Lines<impl Read>, fields: &Fields, notes: &m
             bail!("it is compressed; unpack it into `--log -`, as with zcat");
         } else if line == b"[" || line.starts_with(b"[{") {
             bail!("it is one JSON array; `jq -c '.[]'` turns that into JSON Lines");
+        } else if lines.text().len() > LONGEST_LINE {
+            bail!("line {} is longer than {} MiB", lines.number, LONGEST_LINE >> 20);
         } else if line.starts_with(b"{") {
             Some(Format::JsonLines)
         } else if access_log::begins(line) {

@@ -8,10 +8,11 @@ pub(super) const LONGEST_LINE: usize = 1 << 20;
 
 pub(super) struct Lines<R> {
     input: BufReader<DecodeReaderBytes<R, Vec<u8>>>,
-    /// Cut off just past [`LONGEST_LINE`].
+    /// Cut off once it is too long. The rest of it is skipped only when the next is wanted.
     line: Vec<u8>,
     pub number: u64,
     pub bytes_read: u64,
+    is_cut_off: bool,
     after_return: bool,
     repeat: bool,
 }
@@ -20,7 +21,15 @@ impl<R: Read> Lines<R> {
     pub fn new(input: R) -> Self {
         let decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
         let input = BufReader::with_capacity(1 << 16, decoded);
-        Self { input, line: Vec::new(), number: 0, bytes_read: 0, after_return: false, repeat: false }
+        Self {
+            input,
+            line: Vec::new(),
+            number: 0,
+            bytes_read: 0,
+            is_cut_off: false,
+            after_return: false,
+            repeat: false,
+        }
     }
 
     pub fn text(&self) -> &[u8] {
@@ -37,9 +46,10 @@ impl<R: Read> Lines<R> {
         if std::mem::take(&mut self.repeat) {
             return Ok(true);
         }
+        while self.is_cut_off && self.read_line()? {}
         while self.read_line()? {
             self.number += 1;
-            if !self.line.trim_ascii().is_empty() {
+            if self.is_cut_off || !self.line.trim_ascii().is_empty() {
                 return Ok(true);
             }
         }
@@ -48,18 +58,19 @@ impl<R: Read> Lines<R> {
 
     fn read_line(&mut self) -> Result<bool> {
         self.line.clear();
+        self.is_cut_off = false;
         loop {
             let buffer = self.input.fill_buf()?;
             let Some(first) = buffer.first() else { return Ok(!self.line.is_empty()) };
             let start = usize::from(self.after_return && *first == b'\n');
             let end = memchr::memchr2(b'\n', b'\r', &buffer[start..]).map(|length| start + length);
-            let piece = &buffer[start..end.unwrap_or(buffer.len())];
-            self.line.extend_from_slice(&piece[..piece.len().min(LONGEST_LINE + 1 - self.line.len())]);
+            self.line.extend_from_slice(&buffer[start..end.unwrap_or(buffer.len())]);
             self.after_return = end.is_some_and(|end| buffer[end] == b'\r');
             let used = end.map_or(buffer.len(), |end| end + 1);
             self.input.consume(used);
             self.bytes_read += used as u64;
-            if end.is_some() {
+            self.is_cut_off = end.is_none() && self.line.len() > LONGEST_LINE;
+            if end.is_some() || self.is_cut_off {
                 return Ok(true);
             }
         }
