@@ -32,6 +32,12 @@ pub fn shortened(value: &[u8]) -> String {
     printable(value, (String::from_utf8_lossy(value).chars().count() / 2).min(8))
 }
 
+/// Such as `1 rule` or `2 rules`.
+pub fn count<N: std::fmt::Display>(number: N, noun: &str) -> String {
+    let number = number.to_string();
+    format!("{number} {noun}{}", if number == "1" { "" } else { "s" })
+}
+
 /// For naming something in a message.
 pub fn quoted(text: impl AsRef<[u8]>) -> String {
     format!("`{}`", printable(text, 80))

@@ -8,11 +8,11 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::descriptor::DescriptorArgs;
-use super::output::{self, Format, count, say, table};
-use super::settings::{Settings, environment};
+use super::output::{self, Format, say, table};
+use super::settings::Settings;
 use crate::limiter::{Plan, Request, timeout_for};
-use crate::policy::{Diagnostic, Loaded, Node, Policy, Rule, RuleSummary, Severity, Source};
-use crate::text::{printable, quoted};
+use crate::policy::{Diagnostic, Loaded, Node, Policy, Rule, RuleSummary, Severity};
+use crate::text::{count, printable, quoted};
 
 #[derive(clap::Args)]
 struct PolicyArgs {
@@ -27,11 +27,7 @@ struct PolicyArgs {
 
 impl PolicyArgs {
     fn load(&self) -> Result<Loaded> {
-        let (settings, _) = Settings::default().load(self.config.as_deref(), &environment())?;
-        Ok(Policy::load(
-            &Source { path: self.path.clone(), selection: settings.policy.read },
-            &settings.policy_defaults(),
-        ))
+        Settings::load_policy(self.config.as_deref(), &self.path)
     }
 }
 

@@ -38,8 +38,3 @@ pub(super) fn wait(seconds: f64) -> String {
     jiff::SignedDuration::try_from_secs_f64(seconds.ceil())
         .map_or_else(|_| "never".to_owned(), |wait| format!("{wait:#}"))
 }
-
-/// Such as `1 rule` or `2 rules`.
-pub(super) fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}

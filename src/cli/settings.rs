@@ -12,8 +12,8 @@ use serde_json::Value;
 
 use crate::algorithm::Algorithm;
 use crate::limiter::EngineSettings;
-use crate::policy::Defaults;
 use crate::policy::spec::{ChargeMode, FailureMode};
+use crate::policy::{Defaults, Loaded, Policy, Source};
 use crate::server::telemetry::{LogSettings, MetricsSettings, TraceSettings};
 use crate::server::{
     AdminSettings, ConnectionSettings, GrpcSettings, HealthSettings, HttpSettings, PolicySettings, ResponseSettings,
@@ -170,6 +170,15 @@ impl Settings {
     pub fn policy_defaults(&self) -> Defaults {
         let Self { algorithm, charge, calendar, on_store_failure, .. } = *self;
         Defaults { algorithm, charge, calendar, on_store_failure }
+    }
+
+    /// Loads a policy as a service with this settings file and this environment would.
+    pub(super) fn load_policy(file: Option<&Path>, policy: &Path) -> Result<Loaded> {
+        let (settings, _) = Self::default().load(file, &environment())?;
+        Ok(Policy::load(
+            &Source { path: policy.to_owned(), selection: settings.policy.read },
+            &settings.policy_defaults(),
+        ))
     }
 
     pub fn engine(&self) -> EngineSettings {

@@ -1,8 +1,9 @@
 //! Says why so many requests of a run passed.
 
-use super::words::{count, decimal, duration};
+use super::words::{decimal, duration};
 use super::{Reply, Run};
 use crate::algorithm::Algorithm;
+use crate::text::count;
 
 pub(super) fn explain(run: &Run) -> String {
     let (accepted, sent) = (run.accepted().count() as u64, run.replies.len() as u64);

@@ -43,8 +43,3 @@ pub(super) fn percent(share: f64) -> String {
         percent => format!("{percent:.1}%"),
     }
 }
-
-/// Such as `1 line` or `2 lines`.
-pub(super) fn count(number: u64, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}

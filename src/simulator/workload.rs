@@ -6,9 +6,10 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::Allowance;
-use super::words::{count, decimal, duration};
+use super::words::{decimal, duration};
 use crate::algorithm::Unit;
 use crate::clock::{Micros, SECOND};
+use crate::text::count;
 
 const MOST_RETRIES: u8 = 10;
 const LONGEST: Micros = 100 * Unit::Year.micros();
@@ -126,7 +127,7 @@ impl fmt::Display for Workload {
             write!(formatter, ", across the end of a window")?;
         }
         if self.retries > 0 {
-            write!(formatter, "; a refused client tries again up to {}", count(self.retries.into(), "time"))?;
+            write!(formatter, "; a refused client tries again up to {}", count(self.retries, "time"))?;
         }
         Ok(())
     }

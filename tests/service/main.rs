@@ -10,6 +10,7 @@ mod cluster;
 mod commands;
 mod connections;
 mod control_plane;
+mod docs;
 mod drop_in;
 mod envoy;
 mod lifecycle;

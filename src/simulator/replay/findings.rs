@@ -7,7 +7,8 @@ use serde::Serialize;
 
 use crate::clock::Micros;
 use crate::simulator::document::{Document, Report};
-use crate::simulator::words::{count, duration, percent, seconds, share};
+use crate::simulator::words::{duration, percent, seconds, share};
+use crate::text::count;
 
 const MOST_PROBLEMS_KEPT: usize = 20;
 

@@ -8,8 +8,9 @@ use super::mapping::Mapping;
 use crate::clock::Micros;
 use crate::limiter::{Answer, Answers, Outcome, Plan, Request};
 use crate::policy::Policy;
-use crate::simulator::words::{count, share};
+use crate::simulator::words::share;
 use crate::store::{MemorySettings, MemoryStore};
+use crate::text::count;
 
 /// A sweep visits some 130,000 counters, so this keeps ahead of any stream of new callers.
 const SWEEP_EVERY: u64 = 1 << 14;

@@ -56,7 +56,7 @@ groups:
 
       - alert: PenstockCallsFailing
         expr: |
-          sum by (namespace, job) (rate(penstock_calls_total{job="penstock", result=~"error|invalid"}[5m]))
+          sum by (namespace, job) (rate(penstock_calls_total{job="penstock", result=~"error|invalid|no_policy"}[5m]))
             / sum by (namespace, job) (rate(penstock_calls_total{job="penstock"}[5m])) > 0.01
         for: 10m
         labels: {severity: critical}
