@@ -110,7 +110,7 @@ impl Drop for OpenBreaker<'_> {
 
 /// Returns when the lane is closed, or with the error that makes the node unfit.
 async fn serve(
-    backend: &Backend,
+    backend: &Arc<Backend>,
     node: &Node,
     pool: &Pool,
     queue: &mut mpsc::Receiver<Ticket>,

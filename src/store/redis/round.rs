@@ -2,6 +2,7 @@
 //!
 //! A call that may have run is never sent again. Only replies that prove it did not are retried.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -54,7 +55,12 @@ struct Call {
 }
 
 /// Returns how long it took, or the error that makes the node unfit. With no tickets it only checks the connection.
-pub(super) async fn run(backend: &Backend, node: &Node, pool: &Pool, tickets: Vec<Ticket>) -> RedisResult<Duration> {
+pub(super) async fn run(
+    backend: &Arc<Backend>,
+    node: &Node,
+    pool: &Pool,
+    tickets: Vec<Ticket>,
+) -> RedisResult<Duration> {
     let mut connection = pool.get().await.map_err(|error| match error {
         bb8::RunError::User(error) => error,
         bb8::RunError::TimedOut => std::io::Error::from(std::io::ErrorKind::TimedOut).into(),
@@ -74,14 +80,17 @@ pub(super) async fn run(backend: &Backend, node: &Node, pool: &Pool, tickets: Ve
             pipeline.add_command(call.batch.command(&backend.keyspace, with_source && index == 0));
         }
         let replies: Vec<RedisResult<Value>> = pipeline.ignore_errors().query_async(&mut *connection).await?;
-        let (mut unfit, mut unknown_script) = (Ok(()), Vec::new());
+        let (mut decided, mut unfit, mut unknown_script) = (Vec::with_capacity(calls.len()), Ok(()), Vec::new());
         for (call, reply) in calls.into_iter().zip(replies) {
             match reply {
-                Ok(reply) => deliver(backend, call.tickets, &reply),
+                Ok(reply) => decided.push((call.tickets, reply)),
                 Err(error) if error.kind() == ErrorKind::Server(ServerErrorKind::NoScript) => unknown_script.push(call),
                 Err(error) => unfit = unfit.and(turn_away(backend, node, call.tickets, error)),
             }
         }
+        // In a task, so that the next round leaves before these callers run, and Redis does not idle meanwhile.
+        let shared = backend.clone();
+        tokio::spawn(async move { decided.into_iter().for_each(|(tickets, reply)| deliver(&shared, tickets, &reply)) });
         unfit?;
         // Each pass settles at least the call that carries the source.
         (calls, with_source) = (unknown_script, true);
