@@ -17,8 +17,8 @@ const STRAINED_FOR: Micros = SECOND;
 impl Limiter {
     pub(super) async fn consult(&self, plan: &Plan<'_>, deadline: Instant) -> Result<Answers, Undecided> {
         let (engine, charges) = (&*self.engine, &plan.charges[..]);
-        if charges.is_empty() || matches!(self.store, Store::Memory(..)) {
-            return Ok(answers_of(&self.store.decide(charges, deadline).await));
+        if let Store::Memory(memory, clock) = &self.store {
+            return Ok(answers_of(&memory.decide(charges, clock.now())));
         }
         let asked_at = engine.clock.steady();
         if let Some(answers) = self.recall(charges, asked_at) {
@@ -42,7 +42,7 @@ impl Limiter {
         }
 
         // Parts of a request that were decided apart may have spent what the whole does not.
-        let [shared, local] = [&shared, &local].map(|readings| {
+        let [shared, local] = [&shared[..], &local].map(|readings| {
             let give_back = |(index, (charge, reading)): (usize, (&Charge, &Option<_>))| {
                 let Reading { spent, snapshot, .. } = (*reading)?;
                 let terms = (spent && !ruling.spends(index)).then(|| charge.terms.give_back(snapshot))??;
@@ -81,23 +81,23 @@ impl Limiter {
     /// replica. So then every call is counted here first, and one that has no room here is refused.
     ///
     /// Returns the local readings, which are none while all is well, or the refusal.
-    fn count_while_strained(&self, plan: &Plan<'_>, now: Micros) -> Result<Readings, Box<Answers>> {
+    fn count_while_strained(&self, plan: &Plan<'_>, now: Micros) -> Result<Vec<Option<Reading>>, Box<Answers>> {
         let strained = now.abs_diff(self.engine.last_undecided.load(Ordering::Relaxed)) < STRAINED_FOR;
         let all_local = || plan.origins.iter().all(|origin| origin.on_store_failure == FailureMode::Local);
         if !strained || !all_local() || plan.charges.iter().any(|charge| charge.terms.must_record()) {
-            return Ok(Readings::new());
+            return Ok(Vec::new());
         }
         let readings = self.engine.memory.decide(&plan.charges, self.engine.clock.now());
         let answers = answers_of(&readings);
         if plan.ruling(&answers).admitted {
-            return Ok(readings);
+            return Ok(readings.into_vec());
         }
         self.engine.meters.degraded[FailureMode::Local as usize].increment(1);
         Err(Box::new(answers))
     }
 
     /// Fills in the answers that Redis did not give. True if a rule wants the call to fail instead.
-    fn degrade(&self, plan: &Plan<'_>, answers: &mut Answers, local: &mut Readings, now: Micros) -> bool {
+    fn degrade(&self, plan: &Plan<'_>, answers: &mut Answers, local: &mut Vec<Option<Reading>>, now: Micros) -> bool {
         let engine = &*self.engine;
         engine.last_undecided.store(now, Ordering::Relaxed);
         local.resize(answers.len(), None);

@@ -10,11 +10,11 @@ use tokio::sync::Semaphore;
 use super::meters::{Meters, Tallies};
 use super::most_refused::MostRefused;
 use super::refusals::Refusals;
-use super::{Answer, CallResult, Limiter, MeterSettings, Outcome, Plan, RefusedCaller, RuleTotals};
+use super::{Answer, CallResult, Limiter, MeterSettings, Outcome, Plan, RefusedCaller, RuleTotals, Verdict};
 use crate::clock::Clock;
 use crate::policy::Policy;
 use crate::store::redis::{Backend, RedisSettings, RedisStore, SettingsError};
-use crate::store::{MemorySettings, MemoryStore, Ruling, Store};
+use crate::store::{MemorySettings, MemoryStore, Store};
 
 #[derive(Clone, Debug)]
 pub struct EngineSettings {
@@ -167,8 +167,9 @@ impl Engine {
         self.meters.calls[result as usize].increment(1);
     }
 
-    pub(super) fn observe(&self, active: &Active, plan: &Plan, answers: &[Answer], ruling: &Ruling) {
-        let shadow_mode = self.settings.shadow_mode;
+    /// Counts what became of a call, and gives its verdict.
+    pub(super) fn conclude(&self, active: &Active, plan: &Plan, answers: &[Answer]) -> Verdict {
+        let (ruling, shadow_mode) = (&plan.ruling(answers), self.settings.shadow_mode);
         self.count_call(match ruling.admitted {
             true => CallResult::Allowed,
             false if shadow_mode => CallResult::ShadowDenied,
@@ -182,6 +183,8 @@ impl Engine {
                 self.most_refused.count(plan, index, self.clock.now());
             }
         }
+        let verdict = plan.verdict(answers, ruling);
+        if shadow_mode { Verdict { refusal: None, headline: None, delay: 0, ..verdict } } else { verdict }
     }
 }
 

@@ -91,15 +91,14 @@ impl Limiter {
         let mut plan = Plan::new(&active.policy, request, engine.settings.quota_mode);
         let _place = self.reserve_place(&mut plan.charges, patience);
         let deadline = started + patience.unwrap_or(Duration::MAX).min(engine.settings.store_timeout);
-        let answers = self.consult(&plan, deadline).await.inspect_err(|_| engine.count_call(CallResult::Error))?;
-
-        let ruling = plan.ruling(&answers);
-        let mut verdict = plan.verdict(&answers, &ruling);
-        engine.observe(&active, &plan, &answers, &ruling);
+        let verdict = match self.consult(&plan, deadline).await {
+            Ok(answers) => engine.conclude(&active, &plan, &answers),
+            Err(undecided) => {
+                engine.count_call(CallResult::Error);
+                return Err(undecided);
+            }
+        };
         engine.meters.decision_seconds.record(started.elapsed());
-        if engine.settings.shadow_mode {
-            (verdict.refusal, verdict.headline, verdict.delay) = (None, None, 0);
-        }
         if verdict.delay > 0 {
             let time_left = patience.map_or(Duration::MAX, |patience| patience.saturating_sub(started.elapsed()));
             let _ =

@@ -1,7 +1,7 @@
 //! From what became of each charge to the answer that the caller gets. No clock, no I/O.
 
 use serde_json::{Map, Value};
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::Plan;
 use crate::algorithm::{Limit, Terms};
@@ -18,7 +18,7 @@ pub enum Answer {
     Denied,
 }
 
-pub type Answers = SmallVec<[Answer; 3]>;
+pub type Answers = SmallVec<[Answer; 2]>;
 
 impl From<Option<Reading>> for Answer {
     fn from(reading: Option<Reading>) -> Self {
@@ -101,7 +101,7 @@ pub struct Limited {
 pub struct Verdict {
     pub refusal: Option<Refusal>,
     /// One for each descriptor.
-    pub statuses: SmallVec<[Status; 2]>,
+    pub statuses: Vec<Status>,
     /// The descriptor whose limit the headers show.
     pub headline: Option<usize>,
     /// How long a leaky bucket holds the answer.
@@ -166,7 +166,7 @@ impl Plan<'_> {
 
     pub fn verdict(&self, answers: &[Answer], ruling: &Ruling) -> Verdict {
         let mut verdict =
-            Verdict { statuses: smallvec![Status::NoLimit; self.request.descriptors.len()], ..Verdict::default() };
+            Verdict { statuses: vec![Status::NoLimit; self.request.descriptors.len()], ..Verdict::default() };
         for (status, matched) in verdict.statuses.iter_mut().zip(&self.matches) {
             if matched.unlimited.is_some() {
                 *status = Status::Unlimited;

@@ -60,7 +60,8 @@ pub struct Reading {
     pub now: Micros,
 }
 
-pub type Readings = SmallVec<[Option<Reading>; 3]>;
+/// Room for more would make it large enough to be moved by a call of `memcpy`, many times in each decision.
+pub type Readings = SmallVec<[Option<Reading>; 2]>;
 
 /// The verdict on a request, given which of its charges fit.
 pub struct Ruling {

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use crate::algorithm::Limit;
 
 /// Collects a descriptor's identity. Every field carries its length, so no two descriptors read alike.
-pub struct DescriptorHasher(SmallVec<[u8; 256]>);
+pub struct DescriptorHasher(SmallVec<[u8; 112]>);
 
 impl DescriptorHasher {
     pub fn new(domain: &[u8]) -> Self {

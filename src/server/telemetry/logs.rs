@@ -40,8 +40,7 @@ impl Default for LogSettings {
 
 impl LogSettings {
     pub fn install(&self) -> Result<()> {
-        let level: LevelFilter =
-            self.level.parse().ok().context("log.level must be error, warn, info, debug or trace")?;
+        let level: LevelFilter = self.level.parse().ok().context("log.level must be error, warn, info or debug")?;
         // At finer levels libraries print whole frames and commands, credentials included.
         let filter = Targets::new().with_target("penstock", level).with_default(level.min(LevelFilter::WARN));
         let filter = filter.with_target("metrics_exporter_dogstatsd", LevelFilter::OFF);

@@ -68,33 +68,32 @@ impl RedisStore {
     }
 
     async fn decide_in_slot(&self, charges: &[Charge], deadline: Instant) -> Readings {
-        match self.send(charges, deadline, Delivery::Batched).await {
-            Err(Some(_)) => {
-                // While a slot is moving, Redis runs a call only if its keys are all on one side. One key always is.
-                let decide = |part: Charges| async move {
-                    self.send(&part, deadline, Delivery::Alone).await.unwrap_or_else(|_| smallvec![None; part.len()])
-                };
-                Box::pin(in_parts(charges, |charge| charge.key, decide)).await
-            }
-            decided => decided.unwrap_or_else(|_| smallvec![None; charges.len()]),
+        if let Some(readings) = self.send(charges, deadline, Delivery::Batched).await {
+            return readings;
         }
+        // While a slot is moving, Redis runs a call only if its keys are all on one side. One key always is.
+        let decide = |part: Charges| async move {
+            self.send(&part, deadline, Delivery::Alone).await.unwrap_or_else(|| smallvec![None; part.len()])
+        };
+        Box::pin(in_parts(charges, |charge| charge.key, decide)).await
     }
 
-    /// Follows redirects. Fails with a fault if the slot is moving and the charges must be sent alone.
-    async fn send(&self, charges: &[Charge], deadline: Instant, first: Delivery) -> Result<Readings, Option<Fault>> {
+    /// Follows redirects. `None` if Redis did not run the call, and its charges may fare better alone.
+    async fn send(&self, charges: &[Charge], deadline: Instant, first: Delivery) -> Option<Readings> {
         let routes = self.routes(&charges[0]);
-        let (mut lane, mut delivery) = (routes.to_counter(charges[0].key).ok_or(None)?, first);
+        let (mut lane, mut delivery) = (routes.to_counter(charges[0].key), first);
         for _ in 0..MOST_REDIRECTS {
-            let reply = timeout_at(deadline, lane.submit(charges.to_vec(), deadline, delivery)).await;
-            match reply.ok().and_then(Result::ok).ok_or(None)? {
-                Ok(readings) => return Ok(readings),
-                Err(Fault::Moved(node)) => (lane, delivery) = (routes.to_node(&node), first),
-                Err(fault) if first == Delivery::Batched => return Err(Some(fault)),
-                Err(Fault::Ask(node)) => (lane, delivery) = (routes.to_node(&node), Delivery::Asking),
-                Err(Fault::TryAgain) => tokio::time::sleep(Duration::from_millis(1)).await,
-            }
+            let Some(reply) = lane.map(|lane| lane.submit(charges.to_vec(), deadline, delivery)) else { break };
+            (lane, delivery) = match timeout_at(deadline, reply).await {
+                Ok(Ok(Ok(readings))) => return Some(readings),
+                Ok(Ok(Err(Fault::Moved(node)))) => (Some(routes.to_node(&node)), first),
+                Ok(Ok(Err(_))) if first == Delivery::Batched => return None,
+                Ok(Ok(Err(Fault::Ask(node)))) => (Some(routes.to_node(&node)), Delivery::Asking),
+                Ok(Ok(Err(Fault::TryAgain))) => (routes.to_counter(charges[0].key), first),
+                Ok(Err(_)) | Err(_) => break,
+            };
         }
-        Err(None)
+        Some(smallvec![None; charges.len()])
     }
 
     pub(super) async fn give_back(&self, charges: Charges, deadline: Instant) {
