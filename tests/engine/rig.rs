@@ -14,23 +14,19 @@ use crate::support::{PATIENCE, Redis};
 pub const START: Micros = 1_798_761_600 * SECOND;
 pub const MINUTE: Micros = 60 * SECOND;
 
-/// Makes two tests of each `async fn(Option<&Redis>)`.
+/// Makes two tests of each named `async fn(Option<&Redis>)`.
 macro_rules! on_both_stores {
-    ($(async fn $name:ident($redis:ident) $body:block)+) => {$(
+    ($($name:ident),+ $(,)?) => {$(
         mod $name {
-            use super::*;
-
-            async fn run($redis: Option<&$crate::support::Redis>) $body
-
             #[tokio::test]
             async fn in_memory() {
-                run(None).await;
+                super::$name(None).await;
             }
 
             #[tokio::test]
             #[ignore = "needs Redis"]
             async fn in_redis() {
-                run(Some(&$crate::support::Redis::start())).await;
+                super::$name(Some(&$crate::support::Redis::start())).await;
             }
         }
     )+};

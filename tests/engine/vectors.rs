@@ -6,6 +6,7 @@ use penstock::store::{Charge, CounterKey, Role};
 use serde::Deserialize;
 
 use crate::rig::{decide, store};
+use crate::support::Redis;
 
 #[derive(Deserialize)]
 struct Case {
@@ -41,36 +42,42 @@ struct Answer {
     delay_us: u64,
 }
 
-on_both_stores! {
-    async fn every_case_is_exact(redis) {
-        let clock = Clock::manual(0);
-        let store = store(redis, &clock);
-        let cases: Vec<Case> = include_str!("../data/vectors.jsonl").lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-        assert_eq!(cases.len(), 91);
-        for (case, number) in cases.into_iter().zip(0u128..) {
-            let period = Period::from_micros(case.period_us).unwrap();
-            let mut limit = Limit::new(case.algorithm, case.limit, period).with_burst(case.burst);
-            for (index, step) in case.steps.into_iter().enumerate() {
-                limit = step.limit.map_or(limit, |count| Limit::new(case.algorithm, count, period));
-                let terms = Terms {
-                    action: if step.refund { Action::Refund } else { Action::Spend },
-                    own: step.own && step.cost > 0,
-                    always: case.charge == "always",
-                    ..Terms::spend(limit.clone(), step.cost)
-                };
-                clock.set(step.at_us);
-                let charge = Charge { key: CounterKey(number.to_le_bytes()), terms: terms.clone(), descriptor: 0, role: Role::Enforced };
-                let reading = decide(&store, &[charge]).await[0].unwrap();
-                let (snapshot, now) = (reading.snapshot, reading.now);
-                let answer = Answer {
-                    allowed: reading.fits,
-                    remaining: snapshot.remaining(&limit, now),
-                    reset_us: snapshot.reset_after(&limit, now),
-                    retry_after_us: (!reading.fits).then(|| snapshot.retry_after(&terms, now)),
-                    delay_us: if reading.spent { snapshot.delay(&terms) } else { 0 },
-                };
-                assert_eq!(answer, step.answer, "{}, {}, step {index}", case.algorithm, case.name);
-            }
+on_both_stores![every_case_is_exact];
+
+async fn every_case_is_exact(redis: Option<&Redis>) {
+    let clock = Clock::manual(0);
+    let store = store(redis, &clock);
+    let cases: Vec<Case> =
+        include_str!("../data/vectors.jsonl").lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert_eq!(cases.len(), 91);
+    for (case, number) in cases.into_iter().zip(0u128..) {
+        let period = Period::from_micros(case.period_us).unwrap();
+        let mut limit = Limit::new(case.algorithm, case.limit, period).with_burst(case.burst);
+        for (index, step) in case.steps.into_iter().enumerate() {
+            limit = step.limit.map_or(limit, |count| Limit::new(case.algorithm, count, period));
+            let terms = Terms {
+                action: if step.refund { Action::Refund } else { Action::Spend },
+                own: step.own && step.cost > 0,
+                always: case.charge == "always",
+                ..Terms::spend(limit.clone(), step.cost)
+            };
+            clock.set(step.at_us);
+            let charge = Charge {
+                key: CounterKey(number.to_le_bytes()),
+                terms: terms.clone(),
+                descriptor: 0,
+                role: Role::Enforced,
+            };
+            let reading = decide(&store, &[charge]).await[0].unwrap();
+            let (snapshot, now) = (reading.snapshot, reading.now);
+            let answer = Answer {
+                allowed: reading.fits,
+                remaining: snapshot.remaining(&limit, now),
+                reset_us: snapshot.reset_after(&limit, now),
+                retry_after_us: (!reading.fits).then(|| snapshot.retry_after(&terms, now)),
+                delay_us: if reading.spent { snapshot.delay(&terms) } else { 0 },
+            };
+            assert_eq!(answer, step.answer, "{}, {}, step {index}", case.algorithm, case.name);
         }
     }
 }

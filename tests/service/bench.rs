@@ -65,5 +65,6 @@ fn failures_are_counted_and_named() {
         (counts(&report), &report["first_error"]),
         (json!([0, 0, 20, 0]), &json!("Unavailable: the rate-limit store is unavailable"))
     );
+    assert!(run(&["bench", "--grpc", &penstock.grpc, "--calls", "5"]).stderr.contains("5 calls matched no limit"));
     assert!(run(&["bench", "--grpc", &nowhere]).stderr.contains("cannot reach"));
 }

@@ -159,20 +159,22 @@ async fn idle_connections_outlast_the_timeout_of_redis() {
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Redis"]
-async fn sentinel_failovers_need_no_restart() {
+async fn sentinel_failovers_need_no_restart_and_charge_nothing_twice() {
     for kill in [false, true] {
         let mut deployment = Sentinels::start();
-        let replicas: [_; 2] = replicas(&deployment.url(), 3);
-        let load = Load::of_many_users(&replicas);
-        wait_for_shared_limits(&replicas, 3).await;
+        let (strict, roomy): ([_; 2], [_; 1]) =
+            (replicas(&deployment.url(), 3), replicas(&deployment.url(), 1_000_000));
+        let load = Load::start(&roomy, |_| request(&[("tenant", "a")]));
+        wait_for_shared_limits(&strict, 3).await;
         if kill {
             deployment.primary.process.kill()
         } else {
             deployment.sentinel.run("SENTINEL FAILOVER main")
         }
         eventually("calls reach the new primary", async || deployment.replica.script_calls() > 100).await;
-        wait_for_shared_limits(&replicas, 3).await;
-        load.stop().await;
+        wait_for_shared_limits(&strict, 3).await;
+        let (calls, _) = load.stop().await;
+        assert!((100..=calls).contains(&used(&roomy[0], "tenant", "a").await));
     }
 }
 

@@ -1,6 +1,7 @@
 //! One connection of the load. It uses h2 and hyper directly, to leave the machine's cores to the service.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -33,6 +34,8 @@ pub(super) struct Target {
     tls: Option<(TlsConnector, ServerName<'static>)>,
     uri: Uri,
     grpc_timeout: HeaderValue,
+    /// Calls that matched no limit, and so measured no store.
+    pub unmatched: AtomicU64,
 }
 
 trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -57,7 +60,14 @@ impl Target {
             Protocol::Json => "/json".to_owned(),
         };
         let grpc_timeout = format!("{}m", timeout.as_millis().min(99_999_999)).parse()?;
-        Ok(Self { protocol, address: address.clone(), tls, uri: uri.parse()?, grpc_timeout })
+        Ok(Self {
+            protocol,
+            address: address.clone(),
+            tls,
+            uri: uri.parse()?,
+            grpc_timeout,
+            unmatched: AtomicU64::new(0),
+        })
     }
 
     async fn open(&self) -> Result<Sender> {
@@ -85,11 +95,20 @@ impl Target {
     }
 }
 
-/// Of a response, only the verdict is read.
+/// Of a response, only the verdict is decoded.
 #[derive(Message)]
 struct Overall {
     #[prost(int32, tag = "1")]
     code: i32,
+    #[prost(bytes = "bytes", repeated, tag = "2")]
+    statuses: Vec<Bytes>,
+}
+
+impl Overall {
+    /// A status with nothing but its code takes two bytes.
+    fn matched_nothing(&self) -> bool {
+        !self.statuses.is_empty() && self.statuses.iter().all(|status| status.len() <= 2)
+    }
 }
 
 pub(super) struct Client {
@@ -139,7 +158,11 @@ impl Client {
             body.flow_control().release_capacity(chunk.len())?;
             message.extend_from_slice(&chunk);
         }
-        match message.get(5..).map(Overall::decode).transpose()?.map(|overall| Code::try_from(overall.code)) {
+        let overall = (message.len() >= 5).then(|| Overall::decode(Bytes::from(message).slice(5..))).transpose()?;
+        if overall.as_ref().is_some_and(Overall::matched_nothing) {
+            self.target.unmatched.fetch_add(1, Ordering::Relaxed);
+        }
+        match overall.map(|overall| Code::try_from(overall.code)) {
             Some(Ok(code @ (Code::Ok | Code::OverLimit))) => Ok(code == Code::Ok),
             _ => {
                 let status = tonic::Status::from_header_map(&body.trailers().await?.unwrap_or(head.headers));

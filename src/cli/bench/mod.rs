@@ -8,6 +8,7 @@ mod workload;
 use std::io::IsTerminal;
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
@@ -21,6 +22,7 @@ use self::workload::Workload;
 use super::ask::{TlsArgs, duration};
 use super::output::{self, Format, say};
 use crate::server::Address;
+use crate::text::count;
 
 /// Load any Envoy-compatible rate-limit service, and measure it
 ///
@@ -113,6 +115,9 @@ impl Bench {
         show_line("");
         let elapsed = elapsed.map_err(|_| anyhow!("a thread of the load failed"))?;
         let report = Tally::sum(&tallies)?.report(elapsed, &schedule);
+        if let unmatched @ 1.. = targets.iter().map(|target| target.unmatched.load(Ordering::Relaxed)).sum::<u64>() {
+            eprintln!("note: {} matched no limit; check --domain and --descriptor", count(unmatched, "call"));
+        }
         match self.format {
             Format::Json => output::json(&report)?,
             Format::Text => say(&report)?,

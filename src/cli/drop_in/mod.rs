@@ -1,6 +1,8 @@
 //! Turns the environment of envoyproxy/ratelimit into ordinary settings. Nothing else knows of a drop-in mode.
 
 mod mapper;
+mod storage;
+mod telemetry;
 mod variables;
 
 use std::collections::BTreeMap;
@@ -8,7 +10,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
 use self::variables::Variables;
 use super::serve::Launch;
@@ -16,9 +18,8 @@ use super::settings::{Settings, environment};
 use crate::algorithm::Algorithm;
 use crate::policy::Selection;
 use crate::policy::spec::{ChargeMode, FailureMode};
-use crate::server::telemetry::{LogFormat, OtlpProtocol, StatsdProtocol};
 use crate::server::{Address, ClientTls, HeaderStyle, MetadataStyle, ServerTls};
-use crate::store::redis::{Login, RedisSettings, RedisTls, Secret};
+use crate::store::redis::Secret;
 
 pub(super) fn run() -> Result<ExitCode> {
     let environment = environment();
@@ -35,7 +36,9 @@ pub(super) fn run() -> Result<ExitCode> {
 fn translate(environment: BTreeMap<String, String>) -> Result<(Settings, Vec<String>)> {
     let mut variables = Variables::new(environment);
     let mut settings = Settings::default();
-    for group in [decisions, listeners, logs, policy, storage, metrics, tracing] {
+    for group in
+        [decisions, listeners, telemetry::logs, policy, storage::storage, telemetry::metrics, telemetry::tracing]
+    {
         group(&mut variables, &mut settings)?;
     }
     Ok((settings, variables.unread()))
@@ -116,25 +119,6 @@ fn listeners(variables: &mut Variables, settings: &mut Settings) -> Result<()> {
     Ok(())
 }
 
-fn logs(variables: &mut Variables, settings: &mut Settings) -> Result<()> {
-    let log = &mut settings.log;
-    log.level = match variables
-        .choice("LOG_LEVEL", &["warn", "warning", "trace", "debug", "info", "error", "fatal", "panic"])?
-    {
-        "warning" => "warn",
-        "fatal" | "panic" => "error",
-        level => level,
-    }
-    .to_owned();
-    log.format = if variables.text_or("LOG_FORMAT", "").eq_ignore_ascii_case("json") {
-        LogFormat::Json
-    } else {
-        LogFormat::Text
-    };
-    (log.time_field, log.message_field) = ("@timestamp".to_owned(), "@message".to_owned());
-    Ok(())
-}
-
 fn policy(variables: &mut Variables, settings: &mut Settings) -> Result<()> {
     if variables.choice("CONFIG_TYPE", &["FILE", "GRPC_XDS_SOTW"])? == "FILE" {
         let parts = [
@@ -176,137 +160,6 @@ fn policy(variables: &mut Variables, settings: &mut Settings) -> Result<()> {
             key_file: variables.path("CONFIG_GRPC_XDS_CLIENT_TLS_KEY"),
             server_name: variables.text("CONFIG_GRPC_XDS_SERVER_TLS_SAN"),
         };
-    }
-    Ok(())
-}
-
-fn storage(variables: &mut Variables, settings: &mut Settings) -> Result<()> {
-    if variables.choice("BACKEND_TYPE", &["redis", "memcache"])? == "memcache" {
-        bail!("BACKEND_TYPE=memcache is not supported, since memcached cannot decide atomically; use Redis");
-    }
-    let key_prefix = format!("{}{}", variables.text_or("CACHE_KEY_PREFIX", ""), settings.redis.key_prefix);
-    // Braces would be taken for the hash tag.
-    let key_prefix = key_prefix.replace('{', "(").replace('}', ")");
-    let shared = RedisSettings { key_prefix, ..RedisSettings::default() };
-    settings.store_timeout =
-        variables.duration("REDIS_TIMEOUT")?.filter(|time| !time.is_zero()).unwrap_or(Duration::from_secs(10));
-    let mut tls = None;
-    settings.redis = redis(variables, "REDIS_", "ratelimit", &shared, &mut tls)?;
-    if variables.flag("REDIS_PERSECOND")? {
-        settings.per_second_redis = redis(variables, "REDIS_PERSECOND_", "ratelimitpersecond", &shared, &mut tls)?;
-    }
-    Ok(())
-}
-
-/// Both deployments use the same TLS files, so `tls` keeps them once they are read.
-fn redis(
-    variables: &mut Variables,
-    prefix: &str,
-    socket_name: &str,
-    shared: &RedisSettings,
-    tls: &mut Option<RedisTls>,
-) -> Result<RedisSettings> {
-    let name = |name| format!("{prefix}{name}");
-    let mut settings = RedisSettings { login: login(variables.text(&name("AUTH"))), ..shared.clone() };
-    let uses_tls = variables.flag(&name("TLS"))?;
-    if uses_tls {
-        settings.tls = match tls.take() {
-            Some(files) => files,
-            None => RedisTls {
-                ca_file: variables.path("REDIS_TLS_CACERT"),
-                cert_file: variables.path("REDIS_TLS_CLIENT_CERT"),
-                key_file: variables.path("REDIS_TLS_CLIENT_KEY"),
-                skip_hostname_check: variables.flag("REDIS_TLS_SKIP_HOSTNAME_VERIFICATION")?,
-            },
-        };
-        *tls = Some(settings.tls.clone());
-    }
-    let scheme = if uses_tls { "rediss" } else { "redis" };
-    let given = variables.text_or(&name("URL"), &format!("/var/run/nutcracker/{socket_name}.sock"));
-    let place = given.replace("rediss://", "").replace("redis://", "");
-    let over_tcp = variables.choice(&name("SOCKET_TYPE"), &["unix", "tcp", "tcp4", "tcp6"])? != "unix";
-    let url = match variables.choice(&name("TYPE"), &["single", "sentinel", "cluster"])? {
-        "cluster" => format!("{scheme}+cluster://{place}"),
-        "sentinel" => {
-            let parts = place.split_once(',');
-            let (primary, sentinels) =
-                parts.with_context(|| format!("{prefix}URL must be like mymaster,host:26379,host:26379"))?;
-            settings.sentinel_login = login(variables.text(&name("SENTINEL_AUTH")));
-            format!("{scheme}+sentinel://{sentinels}/{primary}")
-        }
-        _ if given.starts_with("rediss://") => given,
-        _ if over_tcp || place != given => format!("{scheme}://{place}"),
-        _ => {
-            ensure!(!uses_tls, "{prefix}TLS needs {prefix}SOCKET_TYPE=tcp");
-            ensure!(
-                place.contains('/') || !place.contains(':'),
-                "{prefix}URL is HOST:PORT, which needs {prefix}SOCKET_TYPE=tcp"
-            );
-            format!("redis+unix://{place}")
-        }
-    };
-    Ok(RedisSettings { url: Some(Secret(url)), ..settings })
-}
-
-/// `password`, or `user:password`.
-fn login(auth: Option<String>) -> Login {
-    let Some(auth) = auth else { return Login::default() };
-    let (username, password) = auth.split_once(':').map_or((None, &*auth), |(user, password)| (Some(user), password));
-    let username = username.filter(|name| !name.is_empty()).map(str::to_owned);
-    Login { username, password: Some(Secret(password.to_owned())), password_file: None }
-}
-
-fn metrics(variables: &mut Variables, settings: &mut Settings) -> Result<()> {
-    let metrics = &mut settings.metrics;
-    metrics.upstream_names = true;
-    metrics.near_limit_ratio = variables.number("NEAR_LIMIT_RATIO", metrics.near_limit_ratio)?;
-    ensure!((0.0..=1.0).contains(&metrics.near_limit_ratio), "NEAR_LIMIT_RATIO must be from 0 to 1");
-    if variables.flag("DISABLE_STATS")? {
-        return Ok(());
-    }
-    let (dogstatsd, prometheus) = (variables.flag("USE_DOG_STATSD")?, variables.flag("USE_PROMETHEUS")?);
-    if variables.flag_or("USE_STATSD", true)? || dogstatsd {
-        if dogstatsd && variables.text("USE_DOG_STATSD_MOGRIFIERS").is_some() {
-            bail!(
-                "USE_DOG_STATSD_MOGRIFIERS is not supported, and without it metrics would change their names; remove it"
-            );
-        }
-        let statsd = &mut metrics.statsd;
-        let (host, port) = (variables.text_or("STATSD_HOST", "localhost"), variables.number("STATSD_PORT", 8125)?);
-        statsd.address = Some(if host.contains("://") { host } else { Address::Tcp { host, port }.to_string() });
-        statsd.tags = variables.pairs("EXTRA_TAGS", ':')?;
-        statsd.protocol = match dogstatsd {
-            true => StatsdProtocol::Dogstatsd,
-            false if variables.choice("STATSD_PROTOCOL", &["tcp", "udp"])? == "tcp" => StatsdProtocol::Tcp,
-            false => StatsdProtocol::Udp,
-        };
-        statsd.interval = variables.duration("STATS_FLUSH_INTERVAL")?.unwrap_or(statsd.interval);
-    }
-    if prometheus {
-        settings.http.metrics_address =
-            match variables.text_or("PROMETHEUS_ADDR", ":9090").parse().context("PROMETHEUS_ADDR")? {
-                Address::Tcp { host, port } => every_interface(host, port),
-                other => other,
-            };
-        settings.http.metrics_path = variables.text_or("PROMETHEUS_PATH", "/metrics");
-        metrics.upstream_milliseconds = match variables.existing_file("PROMETHEUS_MAPPER_YAML") {
-            Some(file) => mapper::keeps_milliseconds(&file).context("PROMETHEUS_MAPPER_YAML")?,
-            None => variables.flag("PROMETHEUS_RESPONSE_TIME_AS_MILLISECONDS")?,
-        };
-    }
-    Ok(())
-}
-
-fn tracing(variables: &mut Variables, settings: &mut Settings) -> Result<()> {
-    let tracing = &mut settings.tracing;
-    tracing.enabled = variables.flag("TRACING_ENABLED")?;
-    if tracing.enabled {
-        let grpc = variables.choice("TRACING_EXPORTER_PROTOCOL", &["http", "grpc"])? == "grpc";
-        tracing.protocol = if grpc { OtlpProtocol::Grpc } else { OtlpProtocol::Http };
-        tracing.sample_ratio = variables.number("TRACING_SAMPLING_RATE", 1.0f64)?.clamp(0.0, 1.0);
-        tracing.service_name = variables.text_or("TRACING_SERVICE_NAME", "RateLimit");
-        tracing.service_namespace = variables.text("TRACING_SERVICE_NAMESPACE");
-        tracing.service_instance_id = variables.text("TRACING_SERVICE_INSTANCE_ID");
     }
     Ok(())
 }
