@@ -38,7 +38,7 @@ pub fn stores(matrix: &Matrix) {
     );
     let stores = [
         ("One node", Store::Redis, ""),
-        ("One node, 1 ms away", Store::DistantRedis, ""),
+        ("One node, 1 ms away", Store::DistantRedis(1), ""),
         ("Cluster", Store::Cluster, ""),
         ("Cluster, 12 hash tags", Store::Cluster, "12"),
     ];

@@ -18,8 +18,8 @@ use crate::support::{Cluster, Penstock, Process, Redis, free_port, run, wait_for
 pub enum Store {
     Memory,
     Redis,
-    /// Behind a relay that adds a millisecond to each round trip.
-    DistantRedis,
+    /// Behind a relay that adds so many milliseconds to each round trip.
+    DistantRedis(u64),
     Cluster,
 }
 
@@ -166,12 +166,16 @@ fn start_store(store: Store) -> (Vec<Redis>, String) {
         return (cluster.nodes, url);
     }
     let Some(redis) = (store != Store::Memory).then(Redis::start) else { return (Vec::new(), String::new()) };
-    let port = if store == Store::DistantRedis { delaying_relay(redis.port) } else { redis.port };
+    let port = if let Store::DistantRedis(delay) = store {
+        delaying_relay(redis.port, Duration::from_millis(delay))
+    } else {
+        redis.port
+    };
     (vec![redis], format!("redis://127.0.0.1:{port}"))
 }
 
-/// Holds whatever goes toward `port` for a millisecond.
-fn delaying_relay(port: u16) -> u16 {
+/// Holds whatever goes toward `port` for `delay`.
+fn delaying_relay(port: u16, delay: Duration) -> u16 {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let own_port = listener.local_addr().unwrap().port();
     std::thread::spawn(move || {
@@ -183,7 +187,7 @@ fn delaying_relay(port: u16) -> u16 {
             std::thread::spawn(move || std::io::copy(&mut from_server, &mut &client));
             std::thread::spawn(move || {
                 while let Ok(length @ 1..) = from_client.read(&mut buffer) {
-                    let _ = held.send((Instant::now() + Duration::from_millis(1), buffer[..length].to_vec()));
+                    let _ = held.send((Instant::now() + delay, buffer[..length].to_vec()));
                 }
             });
             std::thread::spawn(move || {

@@ -88,34 +88,31 @@ pub fn outage(matrix: &Matrix) {
 }
 
 pub fn overload(matrix: &Matrix) {
-    let note = "Calls of 10 descriptors, so that Redis is the bottleneck, at twice the rate it can decide, with a 20 ms deadline. \
-        Each caller sends 20 calls against a limit of 10.";
-    table("Overload", note, &[&["Offered/s", "Decided by Redis", "Late", "Excess admissions", "Resident memory (MB)"]]);
-    let stage = || Stage::penstock(Store::Redis, &tight(10), &[]);
-    let rate = 2.0
-        * median(
-            matrix
-                .samples(&Stage::penstock(Store::Redis, &with_user_limit(ROOMY), &[]), &descriptors(10))
-                .iter()
-                .map(|sample| sample.get("per_second")),
-        );
-    let callers = (rate / 4.0).floor();
-    let run = |_| {
-        let stage = stage();
-        let sample = stage.load(&format!(
-            "{} --rate {rate} --duration 5s --timeout 20ms --depth 1000 --callers {callers} --distribution sequential",
-            descriptors(10)
-        ));
-        let shares = [
-            1.0 - sample.degraded / (5.0 * rate),
-            (sample.get("late") + sample.get("unsent")) / (5.0 * rate),
-            sample.get("allowed") / (10.0 * callers) - 1.0,
-        ];
-        (shares, stage.resident_bytes())
-    };
-    let runs: Vec<_> = (0..matrix.runs).map(run).collect();
-    let shares = [0, 1, 2].map(|index| format!("{:.1}%", 100.0 * median(runs.iter().map(|run| run.0[index]))));
-    row(&[&rounded(rate)], &[&shares[..], &[format!("{:.0}", median(runs.iter().map(|run| run.1)) / 1e6)]].concat());
+    let note = "Calls of 10 descriptors at twice the rate that can be decided, for 5 s, with a 20 ms deadline. Each caller \
+        sends 20 calls against a limit of 10. In the second row the load itself falls behind too, and that counts as late.";
+    table(
+        "Overload",
+        note,
+        &[&["Bottleneck", "Offered/s", "Decided by Redis", "Late", "Excess admissions", "Resident memory (MB)"]],
+    );
+    for (bottleneck, store) in [("Redis, 4 ms away", Store::DistantRedis(4)), ("The machine's cores", Store::Redis)] {
+        let capacity = matrix.samples(&Stage::penstock(store, &with_user_limit(ROOMY), &[]), &descriptors(10));
+        let rate = 2.0 * median(capacity.iter().map(|sample| sample.get("per_second")));
+        let (calls, callers) = (5.0 * rate, (rate / 4.0).floor());
+        let load = format!("{} --rate {rate} --duration 5s --timeout 20ms --depth 1000", descriptors(10));
+        let run = |_| {
+            let stage = Stage::penstock(store, &tight(10), &[]);
+            let sample = stage.load(&format!("{load} --callers {callers} --distribution sequential"));
+            let [late, unsent, allowed] = ["late", "unsent", "allowed"].map(|field| sample.get(field));
+            let shares =
+                [(calls - unsent - sample.degraded) / calls, (late + unsent) / calls, allowed / (10.0 * callers) - 1.0];
+            (shares, stage.resident_bytes())
+        };
+        let runs: Vec<_> = (0..matrix.runs).map(run).collect();
+        let shares = [0, 1, 2].map(|index| format!("{:.1}%", 100.0 * median(runs.iter().map(|run| run.0[index]))));
+        let memory = format!("{:.0}", median(runs.iter().map(|run| run.1)) / 1e6);
+        row(&[bottleneck, &rounded(rate)], &[&shares[..], &[memory]].concat());
+    }
 
     let note = "One run on the memory store, at its default bound of 2 million counters. 1,000 callers are refused before the flood.";
     table("Ten million new callers", note, &[&["New callers", "Resident memory (MB)", "Of the 1,000, still refused"]]);

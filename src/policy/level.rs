@@ -4,10 +4,14 @@ use std::net::IpAddr;
 
 use foldhash::HashMap;
 use regex_automata::meta::Regex;
+use smallvec::SmallVec;
 
 use super::Entry;
 use super::networks::{self, Networks};
 use super::wildcards::Wildcards;
+
+/// Short text lies in the table itself: in a large policy, each pointer to follow is a cache miss.
+pub(super) type Text = SmallVec<[u8; 24]>;
 
 /// Siblings by key. Nodes are named by their place in the policy, which follows file order.
 #[derive(Default)]
@@ -15,8 +19,9 @@ pub(super) struct Level(pub HashMap<Box<[u8]>, Branch>);
 
 #[derive(Default)]
 pub(super) struct Branch {
-    /// Wildcards too: a value that equals a pattern's text goes to that pattern, whatever stands before it.
-    pub exact: HashMap<Box<[u8]>, usize>,
+    pub exact: HashMap<Text, usize>,
+    /// A value that equals a wildcard's text goes to that wildcard, whatever stands before it.
+    pub by_wildcard_text: HashMap<Text, usize>,
     pub networks: Option<Box<Networks>>,
     pub wildcards: Option<Box<Wildcards>>,
     /// All as one automaton, with the node of each.
@@ -45,7 +50,8 @@ impl Level {
             });
             wildcard.into_iter().chain(regex).min()
         };
-        let exact = branch.exact.get(&value[..]).copied().map(plain);
+        let texts = if value.contains(&b'*') { &branch.by_wildcard_text } else { &branch.exact };
+        let exact = texts.get(&value[..]).copied().map(plain);
         exact.or_else(by_range).or_else(|| by_pattern().or(branch.any).map(plain))
     }
 }

@@ -21,30 +21,24 @@ pub(super) fn parse_range(text: &str) -> Option<IpNet> {
     })
 }
 
-fn bits(address: IpAddr) -> u128 {
-    match address {
-        IpAddr::V4(address) => address.to_bits().into(),
-        IpAddr::V6(address) => address.to_bits(),
-    }
-}
-
 /// Ranges either nest or are apart. So in sorted order the last that starts at or before an address is the narrowest
 /// that holds it, or lies inside that one.
 #[derive(Default)]
 pub(super) struct Networks {
-    /// IPv4, then IPv6.
-    families: [Family; 2],
+    v4: Family<u32>,
+    v6: Family<u128>,
 }
 
 #[derive(Default)]
-struct Family {
+struct Family<Bits> {
     /// Apart from the ranges, so that the search stays in cache.
-    starts: Vec<u128>,
-    ranges: Vec<Range>,
+    starts: Vec<Bits>,
+    ranges: Vec<Range<Bits>>,
 }
 
-struct Range {
-    network: IpNet,
+struct Range<Bits> {
+    last: Bits,
+    prefix: u8,
     node: usize,
     enclosing: Option<usize>,
 }
@@ -53,27 +47,37 @@ impl Networks {
     pub fn new(mut ranges: Vec<(IpNet, usize)>) -> Self {
         ranges.sort_unstable();
         let mut networks = Self::default();
-        for (network, node) in ranges {
-            let family = &mut networks.families[usize::from(network.addr().is_ipv6())];
-            let enclosing = family.narrowest_from(family.ranges.len(), network.addr());
-            family.starts.push(bits(network.addr()));
-            family.ranges.push(Range { network, node, enclosing });
+        for (range, node) in ranges {
+            match range {
+                IpNet::V4(v4) => networks.v4.push(v4.addr().to_bits(), v4.broadcast().to_bits(), v4.prefix_len(), node),
+                IpNet::V6(v6) => networks.v6.push(v6.addr().to_bits(), v6.broadcast().to_bits(), v6.prefix_len(), node),
+            }
         }
         networks
     }
 
     /// The node, and the length of its range's prefix.
     pub fn find(&self, address: IpAddr) -> Option<(usize, u8)> {
-        let family = &self.families[usize::from(address.is_ipv6())];
-        let started = family.starts.partition_point(|start| *start <= bits(address));
-        let range = &family.ranges[family.narrowest_from(started, address)?];
-        Some((range.node, range.network.prefix_len()))
+        match address {
+            IpAddr::V4(address) => self.v4.find(address.to_bits()),
+            IpAddr::V6(address) => self.v6.find(address.to_bits()),
+        }
     }
 }
 
-impl Family {
-    fn narrowest_from(&self, started: usize, address: IpAddr) -> Option<usize> {
-        std::iter::successors(started.checked_sub(1), |index| self.ranges[*index].enclosing)
-            .find(|index| self.ranges[*index].network.contains(&address))
+impl<Bits: Ord + Copy> Family<Bits> {
+    fn push(&mut self, first: Bits, last: Bits, prefix: u8, node: usize) {
+        self.ranges.push(Range { last, prefix, node, enclosing: self.narrowest(first) });
+        self.starts.push(first);
+    }
+
+    fn find(&self, address: Bits) -> Option<(usize, u8)> {
+        self.narrowest(address).map(|index| (self.ranges[index].node, self.ranges[index].prefix))
+    }
+
+    fn narrowest(&self, address: Bits) -> Option<usize> {
+        let latest = self.starts.partition_point(|start| *start <= address).checked_sub(1);
+        std::iter::successors(latest, |index| self.ranges[*index].enclosing)
+            .find(|index| address <= self.ranges[*index].last)
     }
 }

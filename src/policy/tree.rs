@@ -70,8 +70,8 @@ impl Selector {
 pub struct Node {
     pub key: String,
     pub selector: Selector,
-    /// For descriptors that end here.
-    pub rules: Vec<Rule>,
+    /// For descriptors that end here. The usual one lies in the node, which saves a cache miss.
+    pub rules: SmallVec<[Rule; 1]>,
     pub exempt: bool,
     pub shadow: bool,
     pub quota: bool,

@@ -7,6 +7,8 @@ use foldhash::HashMap;
 use indexmap::IndexMap;
 use smallvec::SmallVec;
 
+use super::level::Text;
+
 /// Text in which each `*` matches any run of bytes.
 struct Wildcard {
     /// The text before, between and after the stars; none if having the piece that it is filed under is enough.
@@ -37,7 +39,7 @@ fn first_match(candidates: &Candidates, value: &[u8]) -> Option<usize> {
 struct ByEnd {
     /// The lengths of those pieces, ascending.
     lengths: Vec<usize>,
-    patterns: HashMap<Box<[u8]>, Candidates>,
+    patterns: HashMap<Text, Candidates>,
 }
 
 impl ByEnd {

@@ -6,6 +6,8 @@ mod siblings;
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
 use self::siblings::Siblings;
 use super::level::Level;
 use super::spec::{ChargeMode, FailureMode, FileSpec, LimitSpec, NodeSpec};
@@ -92,7 +94,7 @@ impl Compiler<'_> {
         let (valid, selector) = (selector.is_some(), selector.unwrap_or(super::Selector::Any));
         self.policy.nodes.push(Node {
             key: spec.key.take().unwrap_or_default(),
-            rules: Vec::new(),
+            rules: SmallVec::new(),
             exempt: spec.exempt == Some(true),
             shadow: spec.shadow_mode == Some(true),
             quota: spec.quota_mode == Some(true),
@@ -111,7 +113,7 @@ impl Compiler<'_> {
         if valid {
             siblings.add(index, &self.policy.nodes, self.diagnostics);
         }
-        self.policy.nodes[index].rules = self.rules(&mut spec, index);
+        self.policy.nodes[index].rules = self.rules(&mut spec, index).into_iter().collect();
         let mut children = Siblings::default();
         for child in spec.descriptors.into_iter().flatten() {
             self.add(child, Some(index), &mut children);

@@ -30,9 +30,8 @@ impl Siblings {
         let draft = self.0.entry(node.key.as_bytes().into()).or_default();
         let twin = match &node.selector {
             Selector::Any => draft.branch.any.replace(index),
-            Selector::Exact(value) | Selector::Wildcard(value) => {
-                draft.branch.exact.insert(value.as_bytes().into(), index)
-            }
+            Selector::Exact(value) => draft.branch.exact.insert(value.as_bytes().into(), index),
+            Selector::Wildcard(pattern) => draft.branch.by_wildcard_text.insert(pattern.as_bytes().into(), index),
             Selector::Regex(pattern) => draft.regexes.insert(pattern.clone(), index),
             Selector::Ranges(ranges) => {
                 for range in ranges {
