@@ -1,6 +1,7 @@
 //! Where counters live. Both stores decide all the charges of a request together, by the rules of [`Ruling`].
 
 mod charge;
+mod dense_map;
 mod key;
 mod memory;
 pub mod redis;

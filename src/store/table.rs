@@ -4,11 +4,11 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use indexmap::IndexMap;
 use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 
 use super::CounterKey;
+use super::dense_map::DenseMap;
 use crate::clock::{Micros, whole_seconds};
 
 const SHARDS: usize = 256;
@@ -54,7 +54,7 @@ impl Space {
 }
 
 pub struct Shard<V> {
-    entries: IndexMap<CounterKey, Entry<V>, foldhash::fast::RandomState>,
+    entries: DenseMap<Entry<V>>,
     space: Arc<Space>,
     evictions: u64,
     sweep_cursor: usize,
@@ -63,12 +63,12 @@ pub struct Shard<V> {
 impl<V: Kept> Shard<V> {
     /// An entry that has expired is still found until it is swept.
     pub fn get(&self, key: CounterKey) -> Option<&V> {
-        self.entries.get(&key).map(|entry| &entry.value)
+        self.entries.get(key).map(|entry| &entry.value)
     }
 
     /// Changes the value, if there is one, leaving its expiry as it is.
     pub fn update<T>(&mut self, key: CounterKey, change: impl FnOnce(&mut V) -> T) -> Option<T> {
-        let value = &mut self.entries.get_mut(&key)?.value;
+        let value = &mut self.entries.get_mut(key)?.value;
         let before = value.size();
         let result = change(value);
         self.space.resize(before, value.size());
@@ -84,36 +84,34 @@ impl<V: Kept> Shard<V> {
 
     /// Sets how long an entry lasts from now, and its worth.
     pub fn renew(&mut self, key: CounterKey, now: Micros, lasts: Micros, worth: f32) {
-        if let Some(entry) = self.entries.get_mut(&key) {
+        if let Some(entry) = self.entries.get_mut(key) {
             (entry.expires, entry.worth) = (expiry(now, lasts), worth);
         }
         self.make_room(key, now);
     }
 
     pub fn worth_mut(&mut self, key: CounterKey) -> Option<&mut f32> {
-        self.entries.get_mut(&key).map(|entry| &mut entry.worth)
+        self.entries.get_mut(key).map(|entry| &mut entry.worth)
     }
 
     pub fn remove(&mut self, key: CounterKey) {
-        if let Some(index) = self.entries.get_index_of(&key) {
+        if let Some(index) = self.entries.place_of(key) {
             self.remove_at(index);
         }
     }
 
     fn remove_at(&mut self, index: usize) {
-        if let Some((_, entry)) = self.entries.swap_remove_index(index) {
-            self.space.resize(entry.value.size(), 0);
-        }
+        self.space.resize(self.entries.remove_at(index).value.size(), 0);
     }
 
     /// Never evicts `kept`: a caller who could not get in would never be limited.
     fn make_room(&mut self, kept: CounterKey, now: Micros) {
         while self.space.taken.load(Ordering::Relaxed) > self.space.places {
-            let length = self.entries.len();
+            let length = self.entries.as_slice().len();
             let sample = (0..EVICTION_SAMPLE.min(length))
                 .map(|index| if length > EVICTION_SAMPLE { fastrand::usize(..length) } else { index });
-            let rank = |index| {
-                let (key, entry) = self.entries.get_index(index)?;
+            let rank = |index: usize| {
+                let (key, entry) = self.entries.as_slice().get(index)?;
                 (*key != kept).then_some((index, if entry.has_expired(now) { -1.0 } else { entry.worth }))
             };
             let Some((index, worth)) = sample.filter_map(rank).min_by(|left, right| left.1.total_cmp(&right.1)) else {
@@ -126,14 +124,12 @@ impl<V: Kept> Shard<V> {
 
     fn sweep_step(&mut self, now: Micros) {
         for _ in 0..SWEEP_STEP {
-            match self.entries.get_index(self.sweep_cursor) {
+            match self.entries.as_slice().get(self.sweep_cursor) {
                 Some((_, entry)) if entry.has_expired(now) => self.remove_at(self.sweep_cursor),
                 Some(_) => self.sweep_cursor += 1,
                 None => {
                     self.sweep_cursor = 0;
-                    if self.entries.len() < self.entries.capacity() / 4 {
-                        self.entries.shrink_to(2 * self.entries.len());
-                    }
+                    self.entries.shrink();
                     return;
                 }
             }
@@ -181,7 +177,9 @@ impl<V: Kept> Table<V> {
         // A small table has fewer shards, so that each has enough entries to choose from when it evicts.
         let shards = (places / 1024).clamp(1, SHARDS);
         let space = Arc::new(Space { places, taken: AtomicUsize::new(0) });
-        let shard = || Shard { entries: IndexMap::default(), space: space.clone(), evictions: 0, sweep_cursor: 0 };
+        // A little over its share, since keys do not spread quite evenly.
+        let expected = (places / shards).min(1 << 16) * 17 / 16;
+        let shard = || Shard { entries: DenseMap::new(expected), space: space.clone(), evictions: 0, sweep_cursor: 0 };
         Self { shards: (0..shards).map(|_| Padded(Mutex::new(shard()))).collect(), hasher: Default::default() }
     }
 
@@ -204,7 +202,7 @@ impl<V: Kept> Table<V> {
     }
 
     pub fn entries(&self) -> usize {
-        self.shards.iter().map(|shard| shard.0.lock().entries.len()).sum()
+        self.shards.iter().map(|shard| shard.0.lock().entries.as_slice().len()).sum()
     }
 
     /// How many live entries were dropped for lack of room.
