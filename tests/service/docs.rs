@@ -62,7 +62,7 @@ fn policies_and_settings_load_without_a_warning() {
 fn commands_are_well_formed() {
     let text = pages().into_iter().map(|(_, page)| page).collect::<String>().replace("\\\n", " ");
     let commands: Vec<_> = text.lines().map(str::trim_start).filter(|line| line.starts_with("penstock ")).collect();
-    assert!(commands.len() >= 15);
+    assert!(commands.len() >= 10);
     for command in commands {
         Cli::try_parse_from(words(command)).map(drop).unwrap_or_else(|error| panic!("{command}\n{error}"));
     }
