@@ -117,13 +117,16 @@ async fn a_full_queue_takes_the_failure_mode_without_opening_the_breaker() {
     let redis = Redis::start();
     let settings = [("REDIS", &*redis.url()), ("REDIS_MAX_QUEUE", "1"), ("ON_STORE_FAILURE", "deny")];
     let replicas = [Penstock::serve(&yearly(1_000_000), &settings)];
+    assert!(replicas[0].passes("user", "first").await);
+    // The pause lets a burst fill the queue that is small enough for a busy machine.
+    redis.run("CLIENT PAUSE 200 WRITE");
     let passed =
-        at_once(&replicas, vec![request(&[("user", "a")]); 2_000]).await.iter().filter(|passed| **passed).count();
+        at_once(&replicas, vec![request(&[("user", "a")]); 200]).await.iter().filter(|passed| **passed).count();
     let turned_away = replicas[0].metric("penstock_redis_errors_total", &[r#"kind="queue_full""#]).await;
     assert!(turned_away > 0.0);
     assert_eq!(
         [passed as f64 + turned_away, replicas[0].metric("penstock_redis_errors_total", &[]).await],
-        [2_000.0, turned_away]
+        [200.0, turned_away]
     );
 }
 
