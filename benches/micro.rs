@@ -16,13 +16,30 @@ use self::policies::RuleKind;
 
 fn matching(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("plan a request");
-    for (kind, rules) in RuleKind::ALL.into_iter().flat_map(|kind| [(kind, 10), (kind, 100_000)]) {
-        let policy = Policy::parse(&kind.policy(rules), &Defaults::default()).into_result().unwrap();
-        let request = |_| Request::new("bench", [Descriptor::new([("user", kind.value(fastrand::u32(..100_000)))])]);
+    for (kind, rules) in RuleKind::ALL
+        .into_iter()
+        .flat_map(|kind| [(kind, 10), (kind, 100_000)])
+    {
+        let policy = Policy::parse(&kind.policy(rules), &Defaults::default())
+            .into_result()
+            .unwrap();
+        let request = |_| {
+            Request::new(
+                "bench",
+                [Descriptor::new([(
+                    "user",
+                    kind.value(fastrand::u32(..100_000)),
+                )])],
+            )
+        };
         let requests: Vec<_> = (0..50_000).map(request).collect();
         let mut requests = requests.iter().cycle();
         group.bench_function(BenchmarkId::new(kind.name(), rules), |bencher| {
-            bencher.iter(|| Plan::new(&policy, requests.next().unwrap(), false).charges.len());
+            bencher.iter(|| {
+                Plan::new(&policy, requests.next().unwrap(), false)
+                    .charges
+                    .len()
+            });
         });
     }
 }

@@ -31,21 +31,33 @@ impl Clock {
 
     /// For measuring: it starts at the system's time, and then never steps.
     pub fn steady(&self) -> Micros {
-        static START: LazyLock<(Micros, Instant)> = LazyLock::new(|| (Clock::default().now(), Instant::now()));
-        if self.is_manual() { self.now() } else { START.0 + micros(START.1.elapsed()) }
+        static START: LazyLock<(Micros, Instant)> =
+            LazyLock::new(|| (Clock::default().now(), Instant::now()));
+        if self.is_manual() {
+            self.now()
+        } else {
+            START.0 + micros(START.1.elapsed())
+        }
     }
 
     #[expect(clippy::disallowed_methods, reason = "this is the clock")]
     pub fn now(&self) -> Micros {
         match &self.0 {
             Some(manual) => manual.load(Ordering::Relaxed),
-            None => micros(SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()),
+            None => micros(
+                SystemTime::now()
+                    .duration_since(SystemTime::UNIX_EPOCH)
+                    .unwrap_or_default(),
+            ),
         }
     }
 }
 
 pub fn micros(duration: Duration) -> Micros {
-    duration.as_secs().saturating_mul(SECOND).saturating_add(duration.subsec_micros().into())
+    duration
+        .as_secs()
+        .saturating_mul(SECOND)
+        .saturating_add(duration.subsec_micros().into())
 }
 
 /// Rounds up, so that a client who waits this long is never early.

@@ -45,7 +45,10 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn speaks_at_once_and_then_sums_up() {
         let throttle = Throttle::new();
-        assert_eq!([throttle.admit(), throttle.admit(), throttle.admit()], [Some(1), None, None]);
+        assert_eq!(
+            [throttle.admit(), throttle.admit(), throttle.admit()],
+            [Some(1), None, None]
+        );
         tokio::time::advance(QUIET_FOR).await;
         assert_eq!(throttle.admit(), Some(3));
     }

@@ -58,12 +58,23 @@ fn main() {
         return;
     }
     let first_line = |program: &str, argument| {
-        let output = std::process::Command::new(program).arg(argument).output().unwrap().stdout;
-        String::from_utf8(output).unwrap().lines().find(|line| !line.is_empty()).unwrap().to_owned()
+        let output = std::process::Command::new(program)
+            .arg(argument)
+            .output()
+            .unwrap()
+            .stdout;
+        String::from_utf8(output)
+            .unwrap()
+            .lines()
+            .find(|line| !line.is_empty())
+            .unwrap()
+            .to_owned()
     };
     let processor = std::fs::read_to_string("/proc/cpuinfo").unwrap();
-    let processor =
-        processor.lines().find_map(|line| line.strip_prefix("model name")?.split(": ").nth(1)).unwrap_or("unknown");
+    let processor = processor
+        .lines()
+        .find_map(|line| line.strip_prefix("model name")?.split(": ").nth(1))
+        .unwrap_or("unknown");
     let redis = first_line("redis-server", "--version");
     println!(
         "# Benchmarks\n\n`scripts/bench` writes this page. [Performance](performance.md) gives the method and what follows from it.\n"
@@ -76,36 +87,55 @@ fn main() {
         matrix.seconds,
     );
     if let Some(peer) = &matrix.limitador {
-        println!("The peer is {}.", first_line(peer.to_str().unwrap(), "--version"));
+        println!(
+            "The peer is {}.",
+            first_line(peer.to_str().unwrap(), "--version")
+        );
     }
-    for (name, section) in SECTIONS
-        .into_iter()
-        .filter(|(name, _)| matrix.sections.is_empty() || matrix.sections.iter().any(|wanted| wanted == name))
-    {
+    for (name, section) in SECTIONS.into_iter().filter(|(name, _)| {
+        matrix.sections.is_empty() || matrix.sections.iter().any(|wanted| wanted == name)
+    }) {
         eprintln!("Measuring: {name}");
         section(&matrix);
     }
 }
 
-const SPEED_COLUMNS: [&str; 4] = ["Decisions/s", "p99 (ms)", "Service CPU (µs)", "Redis CPU (µs)"];
+const SPEED_COLUMNS: [&str; 4] = [
+    "Decisions/s",
+    "p99 (ms)",
+    "Service CPU (µs)",
+    "Redis CPU (µs)",
+];
 
 impl Matrix {
     fn samples(&self, stage: &Stage, arguments: &str) -> Vec<Sample> {
         (0..self.runs)
-            .map(|seed| stage.load(&format!("{arguments} --duration {}s --seed {seed}", self.seconds)))
+            .map(|seed| {
+                stage.load(&format!(
+                    "{arguments} --duration {}s --seed {seed}",
+                    self.seconds
+                ))
+            })
             .collect()
     }
 
     /// The cells of [`SPEED_COLUMNS`]. Such a run counts only if the store gave every answer.
     fn speed(&self, stage: &Stage, arguments: &str) -> Vec<String> {
         let samples = self.samples(stage, arguments);
-        assert!(samples.iter().all(|sample| sample.degraded == 0.0), "answers were degraded with {arguments}");
+        assert!(
+            samples.iter().all(|sample| sample.degraded == 0.0),
+            "answers were degraded with {arguments}"
+        );
         let of = |figure: fn(&Sample) -> f64| median(samples.iter().map(figure));
         vec![
             rounded(of(|sample| sample.get("per_second"))),
             format!("{:.2}", of(|sample| sample.get("p99_us")) / 1e3),
             format!("{:.1}", of(|sample| sample.service_cpu)),
-            if stage.redis.is_empty() { String::new() } else { format!("{:.2}", of(|sample| sample.redis_cpu)) },
+            if stage.redis.is_empty() {
+                String::new()
+            } else {
+                format!("{:.2}", of(|sample| sample.redis_cpu))
+            },
         ]
     }
 }
@@ -124,7 +154,11 @@ fn rounded(figure: f64) -> String {
 
 fn table(title: &str, note: &str, columns: &[&[&str]]) {
     let columns = columns.concat();
-    println!("\n## {title}\n\n{note}\n\n| {} |\n|{}", columns.join(" | "), "---|".repeat(columns.len()));
+    println!(
+        "\n## {title}\n\n{note}\n\n| {} |\n|{}",
+        columns.join(" | "),
+        "---|".repeat(columns.len())
+    );
 }
 
 fn row(labels: &[&str], cells: &[String]) {
@@ -133,5 +167,8 @@ fn row(labels: &[&str], cells: &[String]) {
 
 /// Arguments for so many descriptors in each call, all with the same caller.
 fn descriptors(count: usize) -> String {
-    policies::KEYS[..count].iter().map(|key| format!("--descriptor {key}=caller-{{}} ")).collect()
+    policies::KEYS[..count]
+        .iter()
+        .map(|key| format!("--descriptor {key}=caller-{{}} "))
+        .collect()
 }

@@ -7,14 +7,23 @@ use crate::{Matrix, SPEED_COLUMNS, descriptors, row, table};
 const SERVICES: [(&str, Store, Option<&str>); 5] = [
     ("Penstock, Redis", Store::Redis, None),
     ("Limitador, `redis`", Store::Redis, Some("redis")),
-    ("Limitador, `redis_cached`", Store::Redis, Some("redis_cached")),
+    (
+        "Limitador, `redis_cached`",
+        Store::Redis,
+        Some("redis_cached"),
+    ),
     ("Penstock, memory", Store::Memory, None),
     ("Limitador, `memory`", Store::Memory, Some("memory")),
 ];
 
 pub fn compare(matrix: &Matrix) {
     let stage = |store, mode: Option<&str>, replicas, limit: Option<u64>, descriptors| match mode {
-        None => Some(Stage::replicas(replicas, store, &limit.map_or(with_user_limit(ROOMY), tight), &[])),
+        None => Some(Stage::replicas(
+            replicas,
+            store,
+            &limit.map_or(with_user_limit(ROOMY), tight),
+            &[],
+        )),
         Some(mode) => Some(Stage::limitador(
             matrix.limitador.as_ref()?,
             replicas,
@@ -23,7 +32,11 @@ pub fn compare(matrix: &Matrix) {
             descriptors,
         )),
     };
-    table("Beside Limitador", "Each service starts empty.", &[&["Workload", "Service"], &SPEED_COLUMNS]);
+    table(
+        "Beside Limitador",
+        "Each service starts empty.",
+        &[&["Workload", "Service"], &SPEED_COLUMNS],
+    );
     let workloads = [
         ("100,000 callers", 1, ""),
         ("Three descriptors", 3, ""),
@@ -33,7 +46,10 @@ pub fn compare(matrix: &Matrix) {
     for (workload, count, arguments) in workloads {
         for (service, store, mode) in SERVICES {
             if let Some(stage) = stage(store, mode, 1, None, count) {
-                row(&[workload, service], &matrix.speed(&stage, &(descriptors(count) + arguments)));
+                row(
+                    &[workload, service],
+                    &matrix.speed(&stage, &(descriptors(count) + arguments)),
+                );
             }
         }
     }
@@ -44,10 +60,23 @@ pub fn compare(matrix: &Matrix) {
         &[&["Service", "Admitted in each run"]],
     );
     for (service, store, mode) in &SERVICES[..3] {
-        let Some(stage) = stage(*store, *mode, 3, Some(100), 1) else { continue };
-        let admitted = |run| {
-            stage.load(&format!("--descriptor user=run-{run} --calls 5000 --connections 6")).get("allowed").to_string()
+        let Some(stage) = stage(*store, *mode, 3, Some(100), 1) else {
+            continue;
         };
-        row(&[service], &[(0..matrix.runs).map(admitted).collect::<Vec<_>>().join(", ")]);
+        let admitted = |run| {
+            stage
+                .load(&format!(
+                    "--descriptor user=run-{run} --calls 5000 --connections 6"
+                ))
+                .get("allowed")
+                .to_string()
+        };
+        row(
+            &[service],
+            &[(0..matrix.runs)
+                .map(admitted)
+                .collect::<Vec<_>>()
+                .join(", ")],
+        );
     }
 }

@@ -9,18 +9,27 @@ pub const ROOMY: &str = "{unit: hour, requests_per_unit: 60, burst: 1000000000}"
 pub const KEYS: [&str; 10] = ["user", "k1", "k2", "k3", "k4", "k5", "k6", "k7", "k8", "k9"];
 
 fn policy(rules: impl Iterator<Item = (String, String)>) -> String {
-    let rules: String = rules.map(|(selector, limit)| format!("  - {{{selector}, rate_limit: {limit}}}\n")).collect();
+    let rules: String = rules
+        .map(|(selector, limit)| format!("  - {{{selector}, rate_limit: {limit}}}\n"))
+        .collect();
     format!("domain: bench\ndescriptors:\n{rules}")
 }
 
 /// `limit` on `user`, and room on every other key.
 pub fn with_user_limit(limit: &str) -> String {
-    policy(KEYS.iter().map(|key| (format!("key: {key}"), if *key == "user" { limit } else { ROOMY }.to_owned())))
+    policy(KEYS.iter().map(|key| {
+        (
+            format!("key: {key}"),
+            if *key == "user" { limit } else { ROOMY }.to_owned(),
+        )
+    }))
 }
 
 /// So many for each user, with no refill to speak of.
 pub fn tight(count: u64) -> String {
-    with_user_limit(&format!("{{unit: year, requests_per_unit: 1, burst: {count}}}"))
+    with_user_limit(&format!(
+        "{{unit: year, requests_per_unit: 1, burst: {count}}}"
+    ))
 }
 
 pub fn of_algorithm(algorithm: Algorithm) -> String {
@@ -55,7 +64,9 @@ impl RuleKind {
     /// What `penstock bench` makes of the template.
     pub fn value(self, caller: u32) -> String {
         let address = Ipv4Addr::from_bits(caller.wrapping_mul(2_654_435_761)).to_string();
-        self.template()["user=".len()..].replace("{}", &caller.to_string()).replace("{ip}", &address)
+        self.template()["user=".len()..]
+            .replace("{}", &caller.to_string())
+            .replace("{ip}", &address)
     }
 
     /// A rule for each of the first callers, and one for the rest, so that the counters are as many at any size.
@@ -65,7 +76,11 @@ impl RuleKind {
             Self::Prefix => format!("value: /shops/{caller}/*"),
             Self::Range => format!("cidr: {}/{}", self.value(caller), 24 + caller % 9),
         };
-        let rest = if matches!(self, Self::Range) { "cidr: 0.0.0.0/0" } else { "value: '*'" };
+        let rest = if matches!(self, Self::Range) {
+            "cidr: 0.0.0.0/0"
+        } else {
+            "value: '*'"
+        };
         let selectors = (1..rules).map(selector).chain([rest.to_owned()]);
         policy(selectors.map(|selector| (format!("key: user, {selector}"), ROOMY.to_owned())))
     }

@@ -18,15 +18,26 @@ fn roomy(store: Store, settings: &[(&str, &str)]) -> Stage {
 
 pub fn algorithms(matrix: &Matrix) {
     let note = "The log has 1,000 callers, each of whom holds 1,000 entries at the start. The leaky bucket is too fast to delay anyone.";
-    table("Algorithms", note, &[&["Store", "Algorithm"], &SPEED_COLUMNS]);
-    for ((name, store), algorithm) in
-        BOTH.into_iter().flat_map(|store| Algorithm::ALL.map(|algorithm| (store, algorithm)))
+    table(
+        "Algorithms",
+        note,
+        &[&["Store", "Algorithm"], &SPEED_COLUMNS],
+    );
+    for ((name, store), algorithm) in BOTH
+        .into_iter()
+        .flat_map(|store| Algorithm::ALL.map(|algorithm| (store, algorithm)))
     {
         let stage = Stage::penstock(store, &of_algorithm(algorithm), &[]);
-        let (calls, callers) =
-            if algorithm == Algorithm::SlidingWindowLog { (1_000_000, "--callers 1000") } else { (100_000, "") };
+        let (calls, callers) = if algorithm == Algorithm::SlidingWindowLog {
+            (1_000_000, "--callers 1000")
+        } else {
+            (100_000, "")
+        };
         stage.fill(calls, callers);
-        row(&[name, &format!("`{algorithm}`")], &matrix.speed(&stage, callers));
+        row(
+            &[name, &format!("`{algorithm}`")],
+            &matrix.speed(&stage, callers),
+        );
     }
 }
 
@@ -42,49 +53,110 @@ pub fn stores(matrix: &Matrix) {
         ("Cluster", Store::Cluster, ""),
         ("Cluster, 12 hash tags", Store::Cluster, "12"),
     ];
-    for ((name, store, tags), count) in stores.into_iter().flat_map(|store| [(store, 1), (store, 3)]) {
+    for ((name, store, tags), count) in stores
+        .into_iter()
+        .flat_map(|store| [(store, 1), (store, 3)])
+    {
         row(
             &[name, &count.to_string()],
-            &matrix.speed(&roomy(store, &[("REDIS_HASH_TAGS", tags)]), &descriptors(count)),
+            &matrix.speed(
+                &roomy(store, &[("REDIS_HASH_TAGS", tags)]),
+                &descriptors(count),
+            ),
         );
     }
 }
 
 pub fn interfaces(matrix: &Matrix) {
     let note = "`/json` gets 64 connections. Through Envoy, which has one worker, h2load sends one API key to a back end on the same cores.";
-    table("Interfaces", note, &[&["Store", "Interface"], &SPEED_COLUMNS]);
+    table(
+        "Interfaces",
+        note,
+        &[&["Store", "Interface"], &SPEED_COLUMNS],
+    );
     let pki = Pki::new();
     let (cert, key) = pki.issue("127.0.0.1");
     for (name, store) in BOTH {
-        let (plain, secure) =
-            (roomy(store, &[]), roomy(store, &[("GRPC_TLS_CERT_FILE", &cert), ("GRPC_TLS_KEY_FILE", &key)]));
+        let (plain, secure) = (
+            roomy(store, &[]),
+            roomy(
+                store,
+                &[("GRPC_TLS_CERT_FILE", &cert), ("GRPC_TLS_KEY_FILE", &key)],
+            ),
+        );
         row(&[name, "gRPC"], &matrix.speed(&plain, ""));
-        row(&[name, "gRPC over TLS"], &matrix.speed(&secure, &format!("--ca {}", pki.ca())));
-        row(&[name, "`/json`"], &matrix.speed(&plain, &format!("--json {} --connections 64", plain.replicas[0].http)));
-        row(&[name, "Through Envoy"], &through_envoy(matrix, Some(store)));
+        row(
+            &[name, "gRPC over TLS"],
+            &matrix.speed(&secure, &format!("--ca {}", pki.ca())),
+        );
+        row(
+            &[name, "`/json`"],
+            &matrix.speed(
+                &plain,
+                &format!("--json {} --connections 64", plain.replicas[0].http),
+            ),
+        );
+        row(
+            &[name, "Through Envoy"],
+            &through_envoy(matrix, Some(store)),
+        );
     }
     row(&["", "Envoy with no limits"], &through_envoy(matrix, None));
 }
 
 fn through_envoy(matrix: &Matrix, store: Option<Store>) -> [String; 4] {
-    let policy =
-        with_user_limit(ROOMY).replace("bench", "shop").replace("user", "api_key").replace("k1", "remote_address");
-    let (stage, runtime) =
-        (Stage::penstock(store.unwrap_or(Store::Memory), &policy, &[]), tokio::runtime::Runtime::new().unwrap());
-    let switch =
-        if store.is_some() { "" } else { "\n                      filter_enabled: {default_value: {numerator: 0}}" };
+    let policy = with_user_limit(ROOMY)
+        .replace("bench", "shop")
+        .replace("user", "api_key")
+        .replace("k1", "remote_address");
+    let (stage, runtime) = (
+        Stage::penstock(store.unwrap_or(Store::Memory), &policy, &[]),
+        tokio::runtime::Runtime::new().unwrap(),
+    );
+    let switch = if store.is_some() {
+        ""
+    } else {
+        "\n                      filter_enabled: {default_value: {numerator: 0}}"
+    };
     let edit = |config: String| config.replace("domain: shop", &format!("domain: shop{switch}"));
     let envoy = runtime.block_on(Envoy::deployed(&[&stage.replicas[0].grpc], edit));
     let rate = |_| {
         let mut h2load = Command::new("h2load");
-        h2load.args(["-c", "4", "-m", "16", "-H", "x-api-key: key", "-D", &matrix.seconds.to_string()]);
-        let report =
-            String::from_utf8(h2load.arg(format!("http://127.0.0.1:{}/", envoy.port)).output().unwrap().stdout)
-                .unwrap();
+        h2load.args([
+            "-c",
+            "4",
+            "-m",
+            "16",
+            "-H",
+            "x-api-key: key",
+            "-D",
+            &matrix.seconds.to_string(),
+        ]);
+        let report = String::from_utf8(
+            h2load
+                .arg(format!("http://127.0.0.1:{}/", envoy.port))
+                .output()
+                .unwrap()
+                .stdout,
+        )
+        .unwrap();
         assert!(report.contains(" 0 4xx, 0 5xx"), "{report}");
-        report.split(" req/s").next().unwrap().rsplit(' ').next().unwrap().parse().unwrap()
+        report
+            .split(" req/s")
+            .next()
+            .unwrap()
+            .rsplit(' ')
+            .next()
+            .unwrap()
+            .parse()
+            .unwrap()
     };
-    [rounded(median((0..matrix.runs).map(rate))), String::new(), String::new(), String::new()]
+    [
+        rounded(median((0..matrix.runs).map(rate))),
+        String::new(),
+        String::new(),
+        String::new(),
+    ]
 }
 
 pub fn shapes(matrix: &Matrix) {
@@ -99,23 +171,46 @@ pub fn shapes(matrix: &Matrix) {
         ("Zipf callers", "--distribution zipf".to_owned()),
         ("1 connection", "--connections 1 --depth 256".to_owned()),
         ("32 connections", "--connections 32 --depth 8".to_owned()),
-        ("1,000 connections", "--connections 1000 --depth 1".to_owned()),
+        (
+            "1,000 connections",
+            "--connections 1000 --depth 1".to_owned(),
+        ),
     ];
     for (name, store) in BOTH {
-        shapes.iter().for_each(|(shape, arguments)| row(&[name, shape], &matrix.speed(&roomy(store, &[]), arguments)));
+        shapes.iter().for_each(|(shape, arguments)| {
+            row(&[name, shape], &matrix.speed(&roomy(store, &[]), arguments))
+        });
     }
 }
 
 pub fn callers(matrix: &Matrix) {
     let note = "Every caller has a counter before the runs. Bytes are the growth of the service's resident memory, or of Redis's `used_memory`.";
-    table("Callers", note, &[&["Store", "Callers"], &SPEED_COLUMNS, &["Bytes per counter"]]);
+    table(
+        "Callers",
+        note,
+        &[
+            &["Store", "Callers"],
+            &SPEED_COLUMNS,
+            &["Bytes per counter"],
+        ],
+    );
     for (name, store) in BOTH {
         let stage = roomy(store, &[("MEMORY_MAX_COUNTERS", "11000000")]);
-        let bytes = || if store == Store::Memory { stage.resident_bytes() } else { stage.redis_bytes() };
+        let bytes = || {
+            if store == Store::Memory {
+                stage.resident_bytes()
+            } else {
+                stage.redis_bytes()
+            }
+        };
         let mut empty = 0.0;
-        for (shown, callers) in
-            [("1", 1), ("10,000", 10_000), ("100,000", 100_000), ("1 million", 1_000_000), ("10 million", 10_000_000)]
-        {
+        for (shown, callers) in [
+            ("1", 1),
+            ("10,000", 10_000),
+            ("100,000", 100_000),
+            ("1 million", 1_000_000),
+            ("10 million", 10_000_000),
+        ] {
             let arguments = format!("--callers {callers}");
             stage.fill(callers, &arguments);
             let mut cells = matrix.speed(&stage, &arguments);
@@ -132,18 +227,29 @@ pub fn callers(matrix: &Matrix) {
 
 pub fn rules(matrix: &Matrix) {
     let note = "Counters are in memory, where matching weighs most. The time is that of `penstock explain`, from start to exit.";
-    table("Rules", note, &[&["Rules"], &SPEED_COLUMNS[..3], &["Time to load (s)"]]);
-    for (kind, (shown, rules)) in RuleKind::ALL
-        .into_iter()
-        .flat_map(|kind| [("10", 10), ("10,000", 10_000), ("100,000", 100_000)].map(|size| (kind, size)))
-    {
-        let (stage, arguments) =
-            (Stage::penstock(Store::Memory, &kind.policy(rules), &[]), format!("--descriptor {}", kind.template()));
+    table(
+        "Rules",
+        note,
+        &[&["Rules"], &SPEED_COLUMNS[..3], &["Time to load (s)"]],
+    );
+    for (kind, (shown, rules)) in RuleKind::ALL.into_iter().flat_map(|kind| {
+        [("10", 10), ("10,000", 10_000), ("100,000", 100_000)].map(|size| (kind, size))
+    }) {
+        let (stage, arguments) = (
+            Stage::penstock(Store::Memory, &kind.policy(rules), &[]),
+            format!("--descriptor {}", kind.template()),
+        );
         stage.fill(100_000, &arguments);
         let load_time = |_| {
             let start = Instant::now();
             assert_eq!(
-                run(&["explain", stage.replicas[0].policy_file().to_str().unwrap(), "bench", "user=10.0.0.1"]).code,
+                run(&[
+                    "explain",
+                    stage.replicas[0].policy_file().to_str().unwrap(),
+                    "bench",
+                    "user=10.0.0.1"
+                ])
+                .code,
                 0
             );
             start.elapsed().as_secs_f64()

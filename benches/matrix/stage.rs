@@ -55,7 +55,9 @@ impl Stage {
         // Empty is the default, where the tests' helper would be more patient.
         let settings = [&[("REDIS", &*url), ("STORE_TIMEOUT", "")], settings].concat();
         Self {
-            replicas: (0..count).map(|_| Penstock::serve(policy, &settings)).collect(),
+            replicas: (0..count)
+                .map(|_| Penstock::serve(policy, &settings))
+                .collect(),
             redis,
             is_peer: false,
             scrape_cpu: Cell::default(),
@@ -63,8 +65,18 @@ impl Stage {
     }
 
     /// `mode` is Limitador's name for its store. It gets `limit` an hour on as many keys as there are `descriptors`.
-    pub fn limitador(binary: &Path, count: usize, mode: &str, limit: u64, descriptors: usize) -> Self {
-        let (redis, url) = start_store(if mode == "memory" { Store::Memory } else { Store::Redis });
+    pub fn limitador(
+        binary: &Path,
+        count: usize,
+        mode: &str,
+        limit: u64,
+        descriptors: usize,
+    ) -> Self {
+        let (redis, url) = start_store(if mode == "memory" {
+            Store::Memory
+        } else {
+            Store::Redis
+        });
         let start = |_| {
             let (folder, ports) = (TempDir::new().unwrap(), [free_port(), free_port()]);
             let limit = |(index, key)| {
@@ -74,7 +86,11 @@ impl Stage {
             };
             std::fs::write(
                 folder.path().join("limits.yaml"),
-                KEYS[..descriptors].iter().enumerate().map(limit).collect::<String>(),
+                KEYS[..descriptors]
+                    .iter()
+                    .enumerate()
+                    .map(limit)
+                    .collect::<String>(),
             )
             .unwrap();
             let mut command = Command::new(binary);
@@ -88,17 +104,25 @@ impl Stage {
                 "-P",
                 &ports[1].to_string(),
             ]);
-            command.arg(folder.path().join("limits.yaml")).arg(mode).args(match mode {
-                "memory" => vec!["-c", "1000000"],
-                "redis" => vec![&*url],
-                _ => vec![&*url, "--max-cached", "1000000"],
-            });
+            command
+                .arg(folder.path().join("limits.yaml"))
+                .arg(mode)
+                .args(match mode {
+                    "memory" => vec!["-c", "1000000"],
+                    "redis" => vec![&*url],
+                    _ => vec![&*url, "--max-cached", "1000000"],
+                });
             let mut process = Process::spawn(&mut command);
             wait_for_port(&mut process, ports[0]);
             let [grpc, http] = ports.map(|port| format!("127.0.0.1:{port}"));
             Penstock::at(process, [grpc, http, String::new()], folder)
         };
-        Self { replicas: (0..count).map(start).collect(), redis, is_peer: true, scrape_cpu: Cell::default() }
+        Self {
+            replicas: (0..count).map(start).collect(),
+            redis,
+            is_peer: true,
+            scrape_cpu: Cell::default(),
+        }
     }
 
     /// `arguments` are split at spaces.
@@ -106,42 +130,82 @@ impl Stage {
         let mut command = vec!["bench", "--format", "json"];
         command.extend(arguments.split_whitespace());
         if !arguments.contains("--json") {
-            command.extend(self.replicas.iter().flat_map(|replica| ["--grpc", &replica.grpc]));
+            command.extend(
+                self.replicas
+                    .iter()
+                    .flat_map(|replica| ["--grpc", &replica.grpc]),
+            );
         }
         let (before, report) = (self.totals(), run(&command).json());
-        let (after, decisions) =
-            (self.totals(), report["allowed"].as_f64().unwrap() + report["denied"].as_f64().unwrap());
+        let (after, decisions) = (
+            self.totals(),
+            report["allowed"].as_f64().unwrap() + report["denied"].as_f64().unwrap(),
+        );
         let [service, redis, degraded] = [0, 1, 2].map(|index| after[index] - before[index]);
         assert_eq!(report["errors"], 0, "{report}");
-        Sample { report, service_cpu: service / decisions, redis_cpu: redis / decisions, degraded }
+        Sample {
+            report,
+            service_cpu: service / decisions,
+            redis_cpu: redis / decisions,
+            degraded,
+        }
     }
 
     /// Makes so many calls, from each caller in turn.
     pub fn fill(&self, calls: u64, arguments: &str) {
-        self.load(&format!("{arguments} --distribution sequential --calls {calls} --duration 10m"));
+        self.load(&format!(
+            "{arguments} --distribution sequential --calls {calls} --duration 10m"
+        ));
     }
 
     pub fn metric(&self, name: &str) -> f64 {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        self.replicas.iter().filter(|_| !self.is_peer).map(|replica| runtime.block_on(replica.metric(name, &[]))).sum()
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .unwrap();
+        self.replicas
+            .iter()
+            .filter(|_| !self.is_peer)
+            .map(|replica| runtime.block_on(replica.metric(name, &[])))
+            .sum()
     }
 
     pub fn resident_bytes(&self) -> f64 {
-        let status = std::fs::read_to_string(format!("/proc/{}/statm", self.replicas[0].process.id())).unwrap();
-        status.split(' ').nth(1).unwrap().parse::<f64>().unwrap() * rustix::param::page_size() as f64
+        let status =
+            std::fs::read_to_string(format!("/proc/{}/statm", self.replicas[0].process.id()))
+                .unwrap();
+        status.split(' ').nth(1).unwrap().parse::<f64>().unwrap()
+            * rustix::param::page_size() as f64
     }
 
     pub fn redis_bytes(&self) -> f64 {
         let info: String = self.redis[0].query("INFO memory");
-        info.lines().find_map(|line| line.strip_prefix("used_memory:")).unwrap().parse().unwrap()
+        info.lines()
+            .find_map(|line| line.strip_prefix("used_memory:"))
+            .unwrap()
+            .parse()
+            .unwrap()
     }
 
     /// The service's CPU time, that of Redis, and the degraded answers. Reading the last costs CPU, and is left out.
     fn totals(&self) -> [f64; 3] {
-        let service = || self.replicas.iter().map(|replica| cpu_micros(&replica.process)).sum::<f64>();
+        let service = || {
+            self.replicas
+                .iter()
+                .map(|replica| cpu_micros(&replica.process))
+                .sum::<f64>()
+        };
         let (before, degraded) = (service(), self.metric("penstock_degraded_answers_total"));
-        self.scrape_cpu.set(self.scrape_cpu.get() + service() - before);
-        [service() - self.scrape_cpu.get(), self.redis.iter().map(|node| cpu_micros(&node.process)).sum(), degraded]
+        self.scrape_cpu
+            .set(self.scrape_cpu.get() + service() - before);
+        [
+            service() - self.scrape_cpu.get(),
+            self.redis
+                .iter()
+                .map(|node| cpu_micros(&node.process))
+                .sum(),
+            degraded,
+        ]
     }
 }
 
@@ -165,7 +229,9 @@ fn start_store(store: Store) -> (Vec<Redis>, String) {
         let url = cluster.url();
         return (cluster.nodes, url);
     }
-    let Some(redis) = (store != Store::Memory).then(Redis::start) else { return (Vec::new(), String::new()) };
+    let Some(redis) = (store != Store::Memory).then(Redis::start) else {
+        return (Vec::new(), String::new());
+    };
     let port = if let Store::DistantRedis(delay) = store {
         delaying_relay(redis.port, Duration::from_millis(delay))
     } else {
@@ -180,9 +246,14 @@ fn delaying_relay(port: u16, delay: Duration) -> u16 {
     let own_port = listener.local_addr().unwrap().port();
     std::thread::spawn(move || {
         for client in listener.incoming().map(Result::unwrap) {
-            let Ok(server) = TcpStream::connect(("127.0.0.1", port)) else { return };
-            [&client, &server].iter().for_each(|socket| socket.set_nodelay(true).unwrap());
-            let (mut from_client, mut from_server) = (client.try_clone().unwrap(), server.try_clone().unwrap());
+            let Ok(server) = TcpStream::connect(("127.0.0.1", port)) else {
+                return;
+            };
+            [&client, &server]
+                .iter()
+                .for_each(|socket| socket.set_nodelay(true).unwrap());
+            let (mut from_client, mut from_server) =
+                (client.try_clone().unwrap(), server.try_clone().unwrap());
             let ((held, due), mut buffer) = (mpsc::channel(), vec![0; 1 << 16]);
             std::thread::spawn(move || std::io::copy(&mut from_server, &mut &client));
             std::thread::spawn(move || {

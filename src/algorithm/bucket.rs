@@ -17,7 +17,10 @@ impl Bucket {
     pub fn advanced(mut self, limit: &Limit, now: Micros) -> Self {
         if now > self.at {
             if self.held() > 0 {
-                self.lower(limit, mul_div(now - self.at, limit.count, limit.period.micros()));
+                self.lower(
+                    limit,
+                    mul_div(now - self.at, limit.count, limit.period.micros()),
+                );
             }
             self.at = now;
         }
@@ -32,7 +35,10 @@ impl Bucket {
         (self.whole, self.parts) = if (whole, parts) >= (self.whole, self.parts) {
             (0, 0)
         } else if parts > self.parts {
-            (self.whole - whole - 1, self.parts + limit.period.micros() - parts)
+            (
+                self.whole - whole - 1,
+                self.parts + limit.period.micros() - parts,
+            )
         } else {
             (self.whole - whole, self.parts - parts)
         };
@@ -52,12 +58,17 @@ impl Bucket {
         if limit.count == 0 {
             return limit.period.micros();
         }
-        let excess = u128::from(self.whole - level) * u128::from(limit.period.micros()) + u128::from(self.parts);
+        let excess = u128::from(self.whole - level) * u128::from(limit.period.micros())
+            + u128::from(self.parts);
         saturate(excess.div_ceil(limit.count.into()))
     }
 
     /// How long a request waits for its turn behind what is in the bucket and `ahead` more units.
     pub fn turn(&self, limit: &Limit, ahead: u64) -> Micros {
-        Self { whole: self.whole + ahead, ..*self }.time_to(limit, 0)
+        Self {
+            whole: self.whole + ahead,
+            ..*self
+        }
+        .time_to(limit, 0)
     }
 }

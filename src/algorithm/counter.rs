@@ -42,7 +42,11 @@ impl Counter {
     /// The ledger that judges these terms.
     pub fn snapshot(&self, terms: &Terms, now: Micros) -> Snapshot {
         let ledgers = self.ledgers();
-        ledgers[if terms.own { USED } else { ledgers.len() - 1 }].snapshot(&terms.limit, now, terms.needed())
+        ledgers[if terms.own { USED } else { ledgers.len() - 1 }].snapshot(
+            &terms.limit,
+            now,
+            terms.needed(),
+        )
     }
 
     /// Carries out the terms, given whether their request was admitted. False if that leaves nothing to store.
@@ -60,11 +64,19 @@ impl Counter {
             self.0 = Ledgers::Apart(Box::new([ledger.clone(), ledger.clone()]));
         }
         // A log stays in order when the clock steps back.
-        let stamp = self.ledgers().iter().filter_map(Ledger::log).fold(now, |stamp, log| stamp.max(log.newest()));
+        let stamp = self
+            .ledgers()
+            .iter()
+            .filter_map(Ledger::log)
+            .fold(now, |stamp, log| stamp.max(log.newest()));
         for (index, ledger) in self.ledgers_mut().iter_mut().enumerate() {
             ledger.advance(limit, now);
             match terms.action {
-                _ if (if index == USED { spares_used } else { spares_reported }) => {}
+                _ if (if index == USED {
+                    spares_used
+                } else {
+                    spares_reported
+                }) => {}
                 Action::Spend => ledger.add(limit, now, stamp, *cost),
                 Action::Refund => ledger.refund(limit, *cost),
                 Action::GiveBack(charged) => ledger.give_back(limit, *cost, charged),
@@ -80,12 +92,25 @@ impl Counter {
 
     /// The wait until both ledgers are empty.
     pub fn empty_after(&self, limit: &Limit, now: Micros) -> Micros {
-        self.ledgers().iter().map(|ledger| ledger.snapshot(limit, now, 0).reset_after(limit, now)).fold(0, u64::max)
+        self.ledgers()
+            .iter()
+            .map(|ledger| ledger.snapshot(limit, now, 0).reset_after(limit, now))
+            .fold(0, u64::max)
     }
 
     /// Memory in use beyond the counter's own size.
     pub fn heap_bytes(&self) -> usize {
-        let boxed = if let Ledgers::Apart(both) = &self.0 { size_of_val(&**both) } else { 0 };
-        boxed + self.ledgers().iter().filter_map(Ledger::log).map(|log| log.heap_bytes()).sum::<usize>()
+        let boxed = if let Ledgers::Apart(both) = &self.0 {
+            size_of_val(&**both)
+        } else {
+            0
+        };
+        boxed
+            + self
+                .ledgers()
+                .iter()
+                .filter_map(Ledger::log)
+                .map(|log| log.heap_bytes())
+                .sum::<usize>()
     }
 }

@@ -23,8 +23,16 @@ impl View {
         Snapshot(match *self {
             Self::Bucket(Bucket { whole, parts, at }) => [whole, parts, at],
             Self::Fixed(FixedWindow { count, ends }) => [count, 0, ends],
-            Self::Sliding(SlidingCounter { current, previous, starts }) => [current, previous, starts],
-            Self::Log(LogSummary { held, blocking, newest }) => [held, blocking, newest],
+            Self::Sliding(SlidingCounter {
+                current,
+                previous,
+                starts,
+            }) => [current, previous, starts],
+            Self::Log(LogSummary {
+                held,
+                blocking,
+                newest,
+            }) => [held, blocking, newest],
         })
     }
 
@@ -51,18 +59,28 @@ impl Snapshot {
 
     fn sliding_counter(self) -> SlidingCounter {
         let [current, previous, starts] = self.0;
-        SlidingCounter { current, previous, starts }
+        SlidingCounter {
+            current,
+            previous,
+            starts,
+        }
     }
 
     fn log(self) -> LogSummary {
         let [held, blocking, newest] = self.0;
-        LogSummary { held, blocking, newest }
+        LogSummary {
+            held,
+            blocking,
+            newest,
+        }
     }
 
     fn view(self, limit: &Limit, now: Micros) -> View {
         match limit.algorithm {
             Algorithm::FixedWindow => View::Fixed(self.fixed_window().advanced(limit, now)),
-            Algorithm::SlidingWindowCounter => View::Sliding(self.sliding_counter().advanced(limit, now)),
+            Algorithm::SlidingWindowCounter => {
+                View::Sliding(self.sliding_counter().advanced(limit, now))
+            }
             Algorithm::SlidingWindowLog => View::Log(self.log()),
             _ => View::Bucket(self.bucket().advanced(limit, now)),
         }
@@ -78,8 +96,13 @@ impl Snapshot {
         let period = limit.period.micros() as f64;
         match self.view(limit, now) {
             View::Bucket(bucket) => bucket.whole as f64 + bucket.parts as f64 / period,
-            View::Sliding(SlidingCounter { current, previous, starts }) => {
-                current as f64 + previous as f64 * (1.0 - now.saturating_sub(starts) as f64 / period)
+            View::Sliding(SlidingCounter {
+                current,
+                previous,
+                starts,
+            }) => {
+                current as f64
+                    + previous as f64 * (1.0 - now.saturating_sub(starts) as f64 / period)
             }
             whole => whole.held(limit, now) as f64,
         }
@@ -100,8 +123,14 @@ impl Snapshot {
         let limit = &terms.limit;
         let Self([mut units, second, mut time]) = self.view(limit, now).snapshot();
         if terms.needs_room() {
-            units += terms.cost.min(limit.ceiling().saturating_sub(self.held(limit, now)));
-            time = if limit.algorithm == Algorithm::SlidingWindowLog { time.max(now) } else { time };
+            units += terms
+                .cost
+                .min(limit.ceiling().saturating_sub(self.held(limit, now)));
+            time = if limit.algorithm == Algorithm::SlidingWindowLog {
+                time.max(now)
+            } else {
+                time
+            };
         } else {
             units = units.saturating_sub(terms.cost);
         }
@@ -110,26 +139,38 @@ impl Snapshot {
 
     pub fn fits(self, terms: &Terms, now: Micros) -> bool {
         !terms.needs_room()
-            || (self.held(&terms.limit, now) + terms.needed() <= terms.limit.capacity && self.overdue(terms, now) == 0)
+            || (self.held(&terms.limit, now) + terms.needed() <= terms.limit.capacity
+                && self.overdue(terms, now) == 0)
     }
 
     /// The shortest wait after which the terms fit; one period if they never can.
     pub fn retry_after(self, terms: &Terms, now: Micros) -> Micros {
         match terms.limit.capacity.checked_sub(terms.needed()) {
-            Some(level) => self.wait_for(&terms.limit, now, level).max(self.overdue(terms, now)),
+            Some(level) => self
+                .wait_for(&terms.limit, now, level)
+                .max(self.overdue(terms, now)),
             None => terms.limit.period.micros(),
         }
     }
 
     /// How long a leaky bucket holds the request whose cost has just gone into this snapshot.
     pub fn delay(self, terms: &Terms) -> Micros {
-        if terms.takes_a_turn() { self.bucket().time_to(&terms.limit, terms.cost) } else { 0 }
+        if terms.takes_a_turn() {
+            self.bucket().time_to(&terms.limit, terms.cost)
+        } else {
+            0
+        }
     }
 
     /// How far the request's turn in a leaky bucket lies beyond what its caller will wait.
     fn overdue(self, terms: &Terms, now: Micros) -> Micros {
-        let Some(max_delay) = terms.max_delay.filter(|_| terms.takes_a_turn()) else { return 0 };
-        self.bucket().advanced(&terms.limit, now).turn(&terms.limit, terms.ahead).saturating_sub(max_delay)
+        let Some(max_delay) = terms.max_delay.filter(|_| terms.takes_a_turn()) else {
+            return 0;
+        };
+        self.bucket()
+            .advanced(&terms.limit, now)
+            .turn(&terms.limit, terms.ahead)
+            .saturating_sub(max_delay)
     }
 
     fn wait_for(self, limit: &Limit, now: Micros, level: u64) -> Micros {
@@ -187,7 +228,11 @@ impl Ledger {
 
     /// Records `cost`, or as much as fits under the limit's ceiling. A log enters it at time `stamp`.
     pub fn add(&mut self, limit: &Limit, now: Micros, stamp: Micros, cost: u64) {
-        let units = cost.min(limit.ceiling().saturating_sub(self.snapshot(limit, now, 0).held(limit, now)));
+        let units = cost.min(
+            limit
+                .ceiling()
+                .saturating_sub(self.snapshot(limit, now, 0).held(limit, now)),
+        );
         match self {
             _ if units == 0 => {}
             Self::Bucket(bucket) => bucket.whole += units,
@@ -217,6 +262,10 @@ impl Ledger {
     }
 
     pub fn log(&self) -> Option<&SlidingLog> {
-        if let Self::Log(log) = self { Some(log) } else { None }
+        if let Self::Log(log) = self {
+            Some(log)
+        } else {
+            None
+        }
     }
 }

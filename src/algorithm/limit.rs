@@ -15,7 +15,9 @@ pub const MAX_LOG_COUNT: u64 = 10_000;
 
 /// How usage is counted.
 // The numbers are part of every counter's key in Redis.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema, clap::ValueEnum,
+)]
 #[serde(rename_all = "snake_case")]
 #[value(rename_all = "snake_case")]
 pub enum Algorithm {
@@ -79,12 +81,25 @@ pub struct Limit {
 
 impl Limit {
     pub fn new(algorithm: Algorithm, count: u64, period: Period) -> Self {
-        Self { algorithm, count, capacity: count, period, calendar: None }
+        Self {
+            algorithm,
+            count,
+            capacity: count,
+            period,
+            calendar: None,
+        }
     }
 
     /// Sets the capacity of a bucket. A window has none apart from its count.
     pub fn with_burst(self, burst: u64) -> Self {
-        if self.algorithm.is_bucket() { Self { capacity: burst, ..self } } else { self }
+        if self.algorithm.is_bucket() {
+            Self {
+                capacity: burst,
+                ..self
+            }
+        } else {
+            self
+        }
     }
 
     /// How long the last place in a full leaky bucket waits for its turn.
@@ -92,7 +107,11 @@ impl Limit {
         if self.algorithm != Algorithm::LeakyBucket || self.count == 0 {
             return 0;
         }
-        let (whole, rest) = super::mul_div(self.capacity.saturating_sub(1), self.period.micros(), self.count);
+        let (whole, rest) = super::mul_div(
+            self.capacity.saturating_sub(1),
+            self.period.micros(),
+            self.count,
+        );
         whole.saturating_add(u64::from(rest > 0))
     }
 
@@ -104,7 +123,11 @@ impl Limit {
 
 impl fmt::Display for Limit {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{} per {}, {}", self.count, self.period, self.algorithm)?;
+        write!(
+            formatter,
+            "{} per {}, {}",
+            self.count, self.period, self.algorithm
+        )?;
         if self.algorithm.is_bucket() {
             write!(formatter, ", burst {}", self.capacity)?;
         }

@@ -17,11 +17,23 @@ impl SlidingCounter {
         if starts <= self.starts {
             return self;
         }
-        Self { current: 0, previous: if starts == self.starts + period { self.current } else { 0 }, starts }
+        Self {
+            current: 0,
+            previous: if starts == self.starts + period {
+                self.current
+            } else {
+                0
+            },
+            starts,
+        }
     }
 
     pub fn held(&self, limit: &Limit, now: Micros) -> u64 {
-        let (faded, _) = mul_div(self.previous, now.saturating_sub(self.starts), limit.period.micros());
+        let (faded, _) = mul_div(
+            self.previous,
+            now.saturating_sub(self.starts),
+            limit.period.micros(),
+        );
         self.current + self.previous - faded
     }
 

@@ -31,13 +31,20 @@ pub(super) struct LogSummary {
 impl LogSummary {
     /// When usage, now above `level`, is down to it. Only zero and the level that was asked about are known.
     pub fn falls_at(&self, limit: &Limit, level: u64) -> Micros {
-        limit.period.micros() + if level == 0 { self.newest } else { self.blocking }
+        limit.period.micros()
+            + if level == 0 {
+                self.newest
+            } else {
+                self.blocking
+            }
     }
 }
 
 impl SlidingLog {
     fn total_before(&self, index: usize) -> u64 {
-        index.checked_sub(1).map_or(self.base, |previous| self.entries[previous].total)
+        index
+            .checked_sub(1)
+            .map_or(self.base, |previous| self.entries[previous].total)
     }
 
     fn total(&self) -> u64 {
@@ -45,7 +52,8 @@ impl SlidingLog {
     }
 
     fn expired(&self, limit: &Limit, now: Micros) -> usize {
-        self.entries.partition_point(|entry| entry.at + limit.period.micros() <= now)
+        self.entries
+            .partition_point(|entry| entry.at + limit.period.micros() <= now)
     }
 
     pub fn newest(&self) -> Micros {
@@ -65,15 +73,26 @@ impl SlidingLog {
     pub fn summary(&self, limit: &Limit, now: Micros, needed: u64) -> LogSummary {
         let held = self.total() - self.total_before(self.expired(limit, now));
         if held == 0 {
-            return LogSummary { held, blocking: 0, newest: 0 };
+            return LogSummary {
+                held,
+                blocking: 0,
+                newest: 0,
+            };
         }
         let may_stay = limit.capacity.saturating_sub(needed);
         let blocking = if held > may_stay {
-            self.entries[self.entries.partition_point(|entry| entry.total + may_stay < self.total())].at
+            self.entries[self
+                .entries
+                .partition_point(|entry| entry.total + may_stay < self.total())]
+            .at
         } else {
             0
         };
-        LogSummary { held, blocking, newest: self.newest() }
+        LogSummary {
+            held,
+            blocking,
+            newest: self.newest(),
+        }
     }
 
     /// `at` is never before the newest entry.
@@ -88,7 +107,11 @@ impl SlidingLog {
     /// Removes the newest units.
     pub fn refund(&mut self, units: u64) {
         let total = self.total().saturating_sub(units).max(self.base);
-        let kept = if total == self.base { 0 } else { self.entries.partition_point(|entry| entry.total < total) + 1 };
+        let kept = if total == self.base {
+            0
+        } else {
+            self.entries.partition_point(|entry| entry.total < total) + 1
+        };
         self.entries.truncate(kept);
         if let Some(newest) = self.entries.back_mut() {
             newest.total = total;
@@ -97,9 +120,13 @@ impl SlidingLog {
 
     /// Removes units only from the entry made at `at`.
     pub fn give_back(&mut self, units: u64, at: Micros) {
-        let Ok(index) = self.entries.binary_search_by_key(&at, |entry| entry.at) else { return };
+        let Ok(index) = self.entries.binary_search_by_key(&at, |entry| entry.at) else {
+            return;
+        };
         let size = self.entries[index].total - self.total_before(index);
-        self.entries.range_mut(index..).for_each(|entry| entry.total -= units.min(size));
+        self.entries
+            .range_mut(index..)
+            .for_each(|entry| entry.total -= units.min(size));
         if units >= size {
             self.entries.remove(index);
         }
@@ -111,6 +138,7 @@ impl PartialEq for SlidingLog {
         let same = |(ours, theirs): (&Entry, &Entry)| {
             ours.at == theirs.at && ours.total - self.base == theirs.total - other.base
         };
-        self.entries.len() == other.entries.len() && self.entries.iter().zip(&other.entries).rev().all(same)
+        self.entries.len() == other.entries.len()
+            && self.entries.iter().zip(&other.entries).rev().all(same)
     }
 }

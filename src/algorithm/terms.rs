@@ -34,7 +34,15 @@ impl Terms {
 
     pub fn spend(limit: Limit, cost: u64) -> Self {
         let cost = cost.min(Self::MAX_COST);
-        Self { limit, action: Action::Spend, cost, ahead: 0, own: false, always: false, max_delay: None }
+        Self {
+            limit,
+            action: Action::Spend,
+            cost,
+            ahead: 0,
+            own: false,
+            always: false,
+            max_delay: None,
+        }
     }
 
     /// The room that must be free for this to pass.
@@ -57,7 +65,9 @@ impl Terms {
 
     /// What undoes these terms after they were spent, leaving what a refusal would have recorded.
     pub fn give_back(&self, charged: Snapshot) -> Option<Self> {
-        (self.needs_room() && self.cost > 0 && !self.always)
-            .then(|| Self { action: Action::GiveBack(charged), ..self.clone() })
+        (self.needs_room() && self.cost > 0 && !self.always).then(|| Self {
+            action: Action::GiveBack(charged),
+            ..self.clone()
+        })
     }
 }

@@ -16,7 +16,12 @@ use crate::text::printable;
 #[derive(clap::Args)]
 pub(super) struct AdminArgs {
     /// The service's admin address
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:6070", env = "PENSTOCK_ADMIN")]
+    #[arg(
+        long,
+        value_name = "ADDR",
+        default_value = "127.0.0.1:6070",
+        env = "PENSTOCK_ADMIN"
+    )]
     admin: Address,
     /// Its token, if it has one
     #[arg(long, env = "PENSTOCK_ADMIN_TOKEN", hide_env_values = true)]
@@ -36,7 +41,10 @@ impl AdminArgs {
         path: &str,
     ) -> Result<T> {
         // No proxy, which would see the token; and no authorities, which plain HTTP does not need.
-        let client = Client::builder().no_proxy().tls_certs_only([]).timeout(Duration::from_secs(10));
+        let client = Client::builder()
+            .no_proxy()
+            .tls_certs_only([])
+            .timeout(Duration::from_secs(10));
         let (client, host) = match &self.admin {
             Address::Off => bail!("the admin port is off"),
             Address::Unix(socket) => (client.unix_socket(socket.clone()), "localhost".to_owned()),
@@ -44,16 +52,26 @@ impl AdminArgs {
             address => (client, address.to_string()),
         };
         let request = request(&client.build()?, format!("http://{host}{path}"));
-        let response = self.token.iter().fold(request, |request, token| request.bearer_auth(token.trim())).send();
+        let response = self
+            .token
+            .iter()
+            .fold(request, |request, token| request.bearer_auth(token.trim()))
+            .send();
         let response = response.map_err(|error| anyhow!("{}", anyhow!(error).root_cause()));
-        let response = response.with_context(|| format!("cannot reach the admin port at {}", self.admin))?;
+        let response =
+            response.with_context(|| format!("cannot reach the admin port at {}", self.admin))?;
         let status = response.status();
         if status.is_success() {
-            return response.json().with_context(|| format!("{} is not Penstock's admin port", self.admin));
+            return response
+                .json()
+                .with_context(|| format!("{} is not Penstock's admin port", self.admin));
         }
         match response.json::<serde_json::Value>().unwrap_or_default()["error"].as_str() {
             Some(error) => bail!("{}", printable(error, 1_000)),
-            None => bail!("{} answered {status}; is it Penstock's admin port?", self.admin),
+            None => bail!(
+                "{} answered {status}; is it Penstock's admin port?",
+                self.admin
+            ),
         }
     }
 
@@ -61,8 +79,14 @@ impl AdminArgs {
         subject.note_joined_entries();
         let subject = Subject {
             domain: subject.domain,
-            entries: subject.entries.into_iter().map(|(key, value)| EntryText { key, value }).collect(),
-            limit: subject.limit.and_then(|limit| Some(format!("{}/{}", limit.count, limit.period?))),
+            entries: subject
+                .entries
+                .into_iter()
+                .map(|(key, value)| EntryText { key, value })
+                .collect(),
+            limit: subject
+                .limit
+                .and_then(|limit| Some(format!("{}/{}", limit.count, limit.period?))),
         };
         self.send(|client, url| client.post(url).json(&subject), path)
     }
@@ -74,13 +98,25 @@ impl AdminArgs {
                 (true, false) => format!("blocked for {}", wait(counter.retry_after_seconds)),
                 (true, true) => "over, but in shadow mode".to_owned(),
             };
-            let (rule, used) = (printable(&counter.rule, 200), format!("{} of {}", counter.used, counter.capacity));
-            [rule, counter.limit.clone(), used, wait(counter.reset_after_seconds), state]
+            let (rule, used) = (
+                printable(&counter.rule, 200),
+                format!("{} of {}", counter.used, counter.capacity),
+            );
+            [
+                rule,
+                counter.limit.clone(),
+                used,
+                wait(counter.reset_after_seconds),
+                state,
+            ]
         };
         match self.format {
             Format::Json => output::json(counters),
             Format::Text => say(heading.to_owned()
-                + &table(["RULE", "LIMIT", "USED", "EMPTY IN", "STATE"], counters.counters.iter().map(row))),
+                + &table(
+                    ["RULE", "LIMIT", "USED", "EMPTY IN", "STATE"],
+                    counters.counters.iter().map(row),
+                )),
         }
     }
 }
@@ -103,7 +139,9 @@ impl Inspect {
     pub fn run(self) -> Result<ExitCode> {
         let counters = self.admin.counters("/api/inspect", self.subject)?;
         self.admin.show("", &counters)?;
-        Ok(super::answer(!counters.counters.iter().any(|counter| counter.blocked)))
+        Ok(super::answer(
+            !counters.counters.iter().any(|counter| counter.blocked),
+        ))
     }
 }
 
@@ -120,6 +158,8 @@ pub(super) struct Reset {
 impl Reset {
     pub fn run(self) -> Result<ExitCode> {
         let before = self.admin.counters("/api/reset", self.subject)?;
-        self.admin.show("Cleared. Until now:\n\n", &before).map(|()| ExitCode::SUCCESS)
+        self.admin
+            .show("Cleared. Until now:\n\n", &before)
+            .map(|()| ExitCode::SUCCESS)
     }
 }

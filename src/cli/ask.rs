@@ -65,8 +65,22 @@ pub(super) struct TlsArgs {
 }
 
 impl From<TlsArgs> for ClientTls {
-    fn from(TlsArgs { tls, ca, cert, key, server_name }: TlsArgs) -> Self {
-        Self { enabled: tls, ca_file: ca, cert_file: cert, key_file: key, server_name }
+    fn from(
+        TlsArgs {
+            tls,
+            ca,
+            cert,
+            key,
+            server_name,
+        }: TlsArgs,
+    ) -> Self {
+        Self {
+            enabled: tls,
+            ca_file: ca,
+            cert_file: cert,
+            key_file: key,
+            server_name,
+        }
     }
 }
 
@@ -79,27 +93,44 @@ pub(super) fn duration(text: &str) -> Result<Duration, String> {
 impl Ask {
     pub fn run(self) -> Result<ExitCode> {
         let descriptors = std::iter::once(self.subject.descriptor()).chain(self.also);
-        let descriptors =
-            descriptors.map(|descriptor| Descriptor { cost: self.cost, refund: self.refund, ..descriptor });
-        let mut request = tonic::Request::new(RateLimitRequest::from(Request::new(&self.subject.domain, descriptors)));
+        let descriptors = descriptors.map(|descriptor| Descriptor {
+            cost: self.cost,
+            refund: self.refund,
+            ..descriptor
+        });
+        let mut request = tonic::Request::new(RateLimitRequest::from(Request::new(
+            &self.subject.domain,
+            descriptors,
+        )));
         request.set_timeout(self.timeout);
         let endpoint = ClientTls::from(self.tls).endpoint(&self.grpc.to_string())?;
         let response = super::runtime()?.block_on(async {
             let channel = endpoint.connect_timeout(self.timeout).connect().await;
             let channel = channel.map_err(|error| anyhow!("{}", anyhow!(error).root_cause()));
-            let mut client =
-                RateLimitServiceClient::new(channel.with_context(|| format!("cannot reach {}", self.grpc))?);
+            let mut client = RateLimitServiceClient::new(
+                channel.with_context(|| format!("cannot reach {}", self.grpc))?,
+            );
             let failed = |status: tonic::Status| match std::error::Error::source(&status) {
                 Some(_) => anyhow!(
                     "the call failed: {}; is that a gRPC port, and does it use TLS?",
                     anyhow!(status).root_cause()
                 ),
-                None => anyhow!("the call failed: {:?}: {}", status.code(), printable(status.message(), 400)),
+                None => anyhow!(
+                    "the call failed: {:?}: {}",
+                    status.code(),
+                    printable(status.message(), 400)
+                ),
             };
-            client.should_rate_limit(request).await.map(tonic::Response::into_inner).map_err(failed)
+            client
+                .should_rate_limit(request)
+                .await
+                .map(tonic::Response::into_inner)
+                .map_err(failed)
         })?;
         match self.format {
-            Format::Json => output::json(&serde_json::from_slice::<serde_json::Value>(&response_to_json(&response)?)?)?,
+            Format::Json => output::json(&serde_json::from_slice::<serde_json::Value>(
+                &response_to_json(&response)?,
+            )?)?,
             Format::Text => say(describe(&response))?,
         }
         Ok(super::answer(response.overall_code() != Code::OverLimit))
@@ -108,16 +139,42 @@ impl Ask {
 
 fn describe(response: &RateLimitResponse) -> String {
     let row = |(index, status): (usize, &DescriptorStatus)| {
-        let (number, code) = ((index + 1).to_string(), status.code().as_str_name().to_owned());
+        let (number, code) = (
+            (index + 1).to_string(),
+            status.code().as_str_name().to_owned(),
+        );
         let Some(limit) = &status.current_limit else {
-            let kind = if status.limit_remaining == u32::MAX { "unlimited" } else { "none" };
-            return [number, code, kind.to_owned(), String::new(), String::new(), String::new()];
+            let kind = if status.limit_remaining == u32::MAX {
+                "unlimited"
+            } else {
+                "none"
+            };
+            return [
+                number,
+                code,
+                kind.to_owned(),
+                String::new(),
+                String::new(),
+                String::new(),
+            ];
         };
         let unit = limit.unit().as_str_name().to_lowercase();
-        let period = limit.unit_multiplier.map_or(unit.clone(), |multiplier| format!("{multiplier} {unit}s"));
+        let period = limit
+            .unit_multiplier
+            .map_or(unit.clone(), |multiplier| format!("{multiplier} {unit}s"));
         let reset = output::wait(status.duration_until_reset.unwrap_or_default().seconds as f64);
-        let (described, name) = (format!("{} per {period}", limit.requests_per_unit), printable(&limit.name, 128));
-        [number, code, described, status.limit_remaining.to_string(), reset, name]
+        let (described, name) = (
+            format!("{} per {period}", limit.requests_per_unit),
+            printable(&limit.name, 128),
+        );
+        [
+            number,
+            code,
+            described,
+            status.limit_remaining.to_string(),
+            reset,
+            name,
+        ]
     };
     let statuses = table(
         ["DESCRIPTOR", "CODE", "LIMIT", "REMAINING", "RESET", "NAME"],

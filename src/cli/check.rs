@@ -35,7 +35,9 @@ impl PolicyArgs {
 ///
 /// Exits with 1 if it has errors.
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  penstock check policy.yaml\n  penstock check policies/ --format json")]
+#[command(
+    after_help = "Examples:\n  penstock check policy.yaml\n  penstock check policies/ --format json"
+)]
 pub(super) struct Check {
     #[command(flatten)]
     policy: PolicyArgs,
@@ -43,41 +45,90 @@ pub(super) struct Check {
 
 impl Check {
     pub fn run(self) -> Result<ExitCode> {
-        let Loaded { policy, diagnostics } = self.policy.load()?;
-        let rules: Vec<_> =
-            policy.iter().flat_map(|policy| policy.rules().map(|(node, rule)| summary(policy, node, rule))).collect();
+        let Loaded {
+            policy,
+            diagnostics,
+        } = self.policy.load()?;
+        let rules: Vec<_> = policy
+            .iter()
+            .flat_map(|policy| {
+                policy
+                    .rules()
+                    .map(|(node, rule)| summary(policy, node, rule))
+            })
+            .collect();
         if self.policy.format == Format::Json {
-            let diagnostic = |Diagnostic { file, at, severity, message, fix }: &Diagnostic| json!({"file": **file, "line": at.line, "column": at.column, "severity": severity, "message": message, "fix": fix});
+            let diagnostic = |Diagnostic {
+                                  file,
+                                  at,
+                                  severity,
+                                  message,
+                                  fix,
+                              }: &Diagnostic| json!({"file": **file, "line": at.line, "column": at.column, "severity": severity, "message": message, "fix": fix});
             let diagnostics: Vec<_> = diagnostics.iter().map(diagnostic).collect();
-            output::json(&json!({"valid": policy.is_some(), "diagnostics": diagnostics, "rules": rules}))?;
+            output::json(
+                &json!({"valid": policy.is_some(), "diagnostics": diagnostics, "rules": rules}),
+            )?;
         } else {
-            diagnostics.iter().for_each(|diagnostic| eprintln!("{diagnostic}"));
-            let [errors, warnings] =
-                [Severity::Error, Severity::Warning].map(|severity| diagnostics.of(severity).count());
+            diagnostics
+                .iter()
+                .for_each(|diagnostic| eprintln!("{diagnostic}"));
+            let [errors, warnings] = [Severity::Error, Severity::Warning]
+                .map(|severity| diagnostics.of(severity).count());
             match &policy {
                 None => eprintln!("{}, {}", count(errors, "error"), count(warnings, "warning")),
                 Some(policy) => {
-                    let row = |rule: RuleSummary| [rule.domain, rule.path, rule.limit, rule.notes.join("; ")];
-                    let exempt = policy.nodes().iter().filter(|node| node.exempt).map(|node| {
-                        let domain = printable(&policy.domains()[node.domain].name, 128);
-                        [domain, policy.describe(node), "exempt".to_owned(), String::new()]
-                    });
-                    say(table(["DOMAIN", "DESCRIPTOR", "LIMIT", "NOTES"], rules.into_iter().map(row).chain(exempt)))?;
-                    let (limits, domains) =
-                        (count(policy.rule_count(), "limit"), count(policy.domains().len(), "domain"));
-                    say(format_args!("\nValid: {limits} in {domains}, {}", count(warnings, "warning")))?;
+                    let row = |rule: RuleSummary| {
+                        [rule.domain, rule.path, rule.limit, rule.notes.join("; ")]
+                    };
+                    let exempt = policy
+                        .nodes()
+                        .iter()
+                        .filter(|node| node.exempt)
+                        .map(|node| {
+                            let domain = printable(&policy.domains()[node.domain].name, 128);
+                            [
+                                domain,
+                                policy.describe(node),
+                                "exempt".to_owned(),
+                                String::new(),
+                            ]
+                        });
+                    say(table(
+                        ["DOMAIN", "DESCRIPTOR", "LIMIT", "NOTES"],
+                        rules.into_iter().map(row).chain(exempt),
+                    ))?;
+                    let (limits, domains) = (
+                        count(policy.rule_count(), "limit"),
+                        count(policy.domains().len(), "domain"),
+                    );
+                    say(format_args!(
+                        "\nValid: {limits} in {domains}, {}",
+                        count(warnings, "warning")
+                    ))?;
                 }
             }
         }
-        Ok(if policy.is_some() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        Ok(if policy.is_some() {
+            ExitCode::SUCCESS
+        } else {
+            ExitCode::FAILURE
+        })
     }
 }
 
 fn summary(policy: &Policy, node: &Node, rule: &Rule) -> RuleSummary {
     let mut summary = policy.summarize(node, rule);
-    if let Some(delay) = rule.limit.as_ref().map(|(limit, _)| limit.longest_delay()).filter(|delay| *delay > 0) {
+    if let Some(delay) = rule
+        .limit
+        .as_ref()
+        .map(|(limit, _)| limit.longest_delay())
+        .filter(|delay| *delay > 0)
+    {
         let seconds = timeout_for(Duration::from_micros(delay)).as_secs_f64();
-        summary.notes.push(format!("its whole queue needs an Envoy timeout of {seconds}s"));
+        summary.notes.push(format!(
+            "its whole queue needs an Envoy timeout of {seconds}s"
+        ));
     }
     summary
 }
@@ -86,7 +137,9 @@ fn summary(policy: &Policy, node: &Node, rule: &Rule) -> RuleSummary {
 ///
 /// Exits with 3 if no rule applies.
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  penstock explain policy.yaml shop tenant=acme path=/api/orders")]
+#[command(
+    after_help = "Example:\n  penstock explain policy.yaml shop tenant=acme path=/api/orders"
+)]
 pub(super) struct Explain {
     #[command(flatten)]
     policy: PolicyArgs,
@@ -100,32 +153,65 @@ impl Explain {
         let request = Request::new(&self.subject.domain, [self.subject.descriptor()]);
         let plan = Plan::new(&policy, &request, false);
         let matched = plan.matches.first();
-        let nodes: Vec<_> = matched.iter().flat_map(|matched| matched.path.nodes()).collect();
-        let node = matched.and_then(|matched| matched.node).filter(|node| !node.exempt);
-        let rules: Vec<_> =
-            node.iter().flat_map(|node| node.rules.iter().map(|rule| summary(&policy, node, rule))).collect();
-        let overridden =
-            plan.charges.first().filter(|_| self.subject.limit.is_some()).map(|charge| charge.terms.limit.to_string());
+        let nodes: Vec<_> = matched
+            .iter()
+            .flat_map(|matched| matched.path.nodes())
+            .collect();
+        let node = matched
+            .and_then(|matched| matched.node)
+            .filter(|node| !node.exempt);
+        let rules: Vec<_> = node
+            .iter()
+            .flat_map(|node| node.rules.iter().map(|rule| summary(&policy, node, rule)))
+            .collect();
+        let overridden = plan
+            .charges
+            .first()
+            .filter(|_| self.subject.limit.is_some())
+            .map(|charge| charge.terms.limit.to_string());
         let reason = match matched {
-            Some(matched) => matched.path.stop().filter(|_| overridden.is_none()).map(|stop| stop.to_string()),
+            Some(matched) => matched
+                .path
+                .stop()
+                .filter(|_| overridden.is_none())
+                .map(|stop| stop.to_string()),
             None => {
-                let known: Vec<_> = policy.domains().iter().take(8).map(|domain| quoted(&domain.name)).collect();
-                Some(format!("the policy has no domain {}; it has {}", quoted(&request.domain), known.join(", ")))
+                let known: Vec<_> = policy
+                    .domains()
+                    .iter()
+                    .take(8)
+                    .map(|domain| quoted(&domain.name))
+                    .collect();
+                Some(format!(
+                    "the policy has no domain {}; it has {}",
+                    quoted(&request.domain),
+                    known.join(", ")
+                ))
             }
         };
         if self.policy.format == Format::Json {
-            let steps: Vec<_> =
-                nodes.iter().map(|node| json!({"matched": node.to_string(), "place": node.place()})).collect();
+            let steps: Vec<_> = nodes
+                .iter()
+                .map(|node| json!({"matched": node.to_string(), "place": node.place()}))
+                .collect();
             let exempt = plan.exempted_by.is_some();
             output::json(
                 &json!({"steps": steps, "rules": rules, "override": overridden, "exempt": exempt, "stopped": reason}),
             )?;
         } else {
-            let rows = self.subject.entries.iter().enumerate().map(|(index, (key, value))| {
-                let (matched, place) =
-                    nodes.get(index).map_or(("-".to_owned(), String::new()), |node| (node.to_string(), node.place()));
-                [printable(format!("{key}={value}"), 200), matched, place]
-            });
+            let rows = self
+                .subject
+                .entries
+                .iter()
+                .enumerate()
+                .map(|(index, (key, value))| {
+                    let (matched, place) = nodes
+                        .get(index)
+                        .map_or(("-".to_owned(), String::new()), |node| {
+                            (node.to_string(), node.place())
+                        });
+                    [printable(format!("{key}={value}"), 200), matched, place]
+                });
             say(table(["ENTRY", "MATCHES", "AT"], rows) + "\n")?;
             for rule in &rules {
                 say([format!("Limit: {}", rule.limit)]
@@ -138,7 +224,9 @@ impl Explain {
             match (overridden, &reason) {
                 (Some(limit), _) => say(format_args!("Limit: {limit}; from the override"))?,
                 (_, Some(reason)) => say(format_args!("No limit: {reason}"))?,
-                _ if rules.is_empty() => say("Exempt: a request with this descriptor passes and spends nothing")?,
+                _ if rules.is_empty() => {
+                    say("Exempt: a request with this descriptor passes and spends nothing")?
+                }
                 _ => {}
             }
         }

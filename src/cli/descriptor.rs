@@ -16,23 +16,42 @@ pub(super) struct DescriptorArgs {
 }
 
 pub(super) fn descriptor(text: &str) -> Result<Descriptor, &'static str> {
-    text.split(',').map(entry).collect::<Result<Vec<_>, _>>().map(Descriptor::new)
+    text.split(',')
+        .map(entry)
+        .collect::<Result<Vec<_>, _>>()
+        .map(Descriptor::new)
 }
 
 fn entry(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned())).ok_or("write an entry as KEY=VALUE")
+    text.split_once('=')
+        .map(|(key, value)| (key.to_owned(), value.to_owned()))
+        .ok_or("write an entry as KEY=VALUE")
 }
 
 impl DescriptorArgs {
     pub fn note_joined_entries(&self) {
-        if self.entries.iter().any(|(_, value)| value.split(',').skip(1).any(|part| part.contains('='))) {
-            eprintln!("note: a value has a comma and an = in it, and is taken whole; spaces go between entries");
+        if self
+            .entries
+            .iter()
+            .any(|(_, value)| value.split(',').skip(1).any(|part| part.contains('=')))
+        {
+            eprintln!(
+                "note: a value has a comma and an = in it, and is taken whole; spaces go between entries"
+            );
         }
     }
 
     pub fn descriptor(&self) -> Descriptor {
         self.note_joined_entries();
-        let entries = self.entries.iter().map(|(key, value)| Entry::new(key, value)).collect();
-        Descriptor { entries, limit: self.limit, ..Descriptor::default() }
+        let entries = self
+            .entries
+            .iter()
+            .map(|(key, value)| Entry::new(key, value))
+            .collect();
+        Descriptor {
+            entries,
+            limit: self.limit,
+            ..Descriptor::default()
+        }
     }
 }

@@ -24,7 +24,12 @@ use crate::policy::Diagnostics;
 
 /// An exact, fast rate-limit decision service for Envoy.
 #[derive(Parser)]
-#[command(name = "penstock", version, max_term_width = 110, after_help = "Start with `penstock demo`.")]
+#[command(
+    name = "penstock",
+    version,
+    max_term_width = 110,
+    after_help = "Start with `penstock demo`."
+)]
 pub struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -64,16 +69,27 @@ enum Command {
 const NEGATIVE: u8 = 3;
 
 fn answer(positive: bool) -> ExitCode {
-    if positive { ExitCode::SUCCESS } else { NEGATIVE.into() }
+    if positive {
+        ExitCode::SUCCESS
+    } else {
+        NEGATIVE.into()
+    }
 }
 
 pub fn main() -> ExitCode {
     crate::server::install_crypto_provider();
     let program = std::env::args_os().next().unwrap_or_default();
     // Upstream ignores its arguments, and some manifests pass a stray one.
-    let command = if Path::new(&program).ends_with("ratelimit") { Command::DropIn } else { Cli::parse().command };
+    let command = if Path::new(&program).ends_with("ratelimit") {
+        Command::DropIn
+    } else {
+        Cli::parse().command
+    };
     run(command).unwrap_or_else(|error| {
-        if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
+        if error
+            .downcast_ref::<std::io::Error>()
+            .is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
+        {
             return ExitCode::SUCCESS;
         }
         match error.downcast_ref::<Diagnostics>() {
@@ -107,5 +123,7 @@ fn run(command: Command) -> Result<ExitCode> {
 }
 
 fn runtime() -> Result<tokio::runtime::Runtime> {
-    Ok(tokio::runtime::Builder::new_current_thread().enable_all().build()?)
+    Ok(tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?)
 }

@@ -70,13 +70,18 @@ struct Flags {
 
 impl Flags {
     fn launch(self) -> Result<Launch> {
-        let (mut settings, notes) = Settings::default().load(self.config.as_deref(), &environment())?;
+        let (mut settings, notes) =
+            Settings::default().load(self.config.as_deref(), &environment())?;
         settings.redis.url = self.redis.map(Secret).or(settings.redis.url);
         settings.grpc.address = self.grpc.unwrap_or(settings.grpc.address);
         settings.http.address = self.http.unwrap_or(settings.http.address);
         settings.admin.address = self.admin.unwrap_or(settings.admin.address);
         settings.log.format = self.log_format.unwrap_or(settings.log.format);
-        Ok(Launch { settings, notes, demo: false })
+        Ok(Launch {
+            settings,
+            notes,
+            demo: false,
+        })
     }
 }
 
@@ -93,7 +98,10 @@ impl Serve {
 
 impl Demo {
     pub fn run(self) -> Result<ExitCode> {
-        let mut launch = Launch { demo: true, ..self.flags.launch()? };
+        let mut launch = Launch {
+            demo: true,
+            ..self.flags.launch()?
+        };
         // No proxy needs time to learn that a demo is stopping.
         launch.settings.shutdown.delay = std::time::Duration::ZERO;
         launch.run()
@@ -121,17 +129,30 @@ impl Launch {
 
     async fn serve(&self) -> Result<()> {
         let settings = &self.settings;
-        let [mut terminate, mut interrupt, mut hangup] =
-            [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?, signal(SignalKind::hangup())?];
-        let (metrics, traces) = (Metrics::install(&settings.metrics)?, Traces::start_exporting(&settings.tracing)?);
+        let [mut terminate, mut interrupt, mut hangup] = [
+            signal(SignalKind::terminate())?,
+            signal(SignalKind::interrupt())?,
+            signal(SignalKind::hangup())?,
+        ];
+        let (metrics, traces) = (
+            Metrics::install(&settings.metrics)?,
+            Traces::start_exporting(&settings.tracing)?,
+        );
         let (policy, feed) = if self.demo {
             Feed::fixed(Policy::parse(DEMO_POLICY, &settings.policy_defaults()))?
         } else {
             Feed::open(&settings.policy, settings.policy_defaults())?
         };
         let engine = Engine::start(policy, settings.engine(), Clock::default()).await?;
-        let server = Server::start(engine.clone(), settings.server(), metrics, traces.clone()).await?;
-        let Addresses { grpc, http, admin, metrics, debug } = &server.addresses;
+        let server =
+            Server::start(engine.clone(), settings.server(), metrics, traces.clone()).await?;
+        let Addresses {
+            grpc,
+            http,
+            admin,
+            metrics,
+            debug,
+        } = &server.addresses;
         let [metrics, debug_address] =
             [metrics, debug].map(|address| (*address != Address::Off).then(|| address.to_string()));
         tracing::info!(%grpc, %http, %admin, metrics, debug = debug_address, store = engine.describe_store(), "listening");
@@ -167,10 +188,20 @@ impl Launch {
 pub(super) fn raise_open_file_limit() {
     use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
     let maximum = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    let _ = setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: maximum,
+            maximum,
+        },
+    );
 }
 
-fn welcome(Addresses { grpc, http, admin, .. }: &Addresses) -> String {
+fn welcome(
+    Addresses {
+        grpc, http, admin, ..
+    }: &Addresses,
+) -> String {
     let body = r#"{"domain":"demo","descriptors":[{"entries":[{"key":"user","value":"alice"}]}]}"#;
     format!(
         "

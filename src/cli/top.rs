@@ -55,8 +55,11 @@ struct Rates<'a> {
 
 impl Top {
     pub fn run(self) -> Result<ExitCode> {
-        let fetch =
-            || self.admin.get::<api::Top>(&format!("/api/top?reveal={}", self.reveal)).map(|top| (top, Instant::now()));
+        let fetch = || {
+            self.admin
+                .get::<api::Top>(&format!("/api/top?reveal={}", self.reveal))
+                .map(|top| (top, Instant::now()))
+        };
         let live = !self.once && std::io::stdout().is_terminal();
         let (mut before, mut since) = fetch()?;
         loop {
@@ -64,10 +67,17 @@ impl Top {
             let (after, until) = fetch()?;
             let mut rules = rates(&before.rules, &after.rules, until - since);
             rules.truncate(self.rows);
-            let frame = Frame { rules, refused: &after.refused[..after.refused.len().min(self.rows)] };
+            let frame = Frame {
+                rules,
+                refused: &after.refused[..after.refused.len().min(self.rows)],
+            };
             match self.admin.format {
                 Format::Json => say(serde_json::to_string(&frame)?)?,
-                Format::Text => say(format_args!("{}{}", if live { CLEAR_SCREEN } else { "" }, frame.text()))?,
+                Format::Text => say(format_args!(
+                    "{}{}",
+                    if live { CLEAR_SCREEN } else { "" },
+                    frame.text()
+                ))?,
             }
             if !live {
                 return Ok(ExitCode::SUCCESS);
@@ -79,10 +89,15 @@ impl Top {
 
 /// The busiest first.
 fn rates<'a>(before: &[RuleTotals], after: &'a [RuleTotals], elapsed: Duration) -> Vec<Rates<'a>> {
-    let before: HashMap<_, _> = before.iter().map(|totals| ((&totals.domain, &totals.rule), totals)).collect();
+    let before: HashMap<_, _> = before
+        .iter()
+        .map(|totals| ((&totals.domain, &totals.rule), totals))
+        .collect();
     let rates = after.iter().map(|totals| {
         let rate = |count: fn(&RuleTotals) -> u64| {
-            let earlier = before.get(&(&totals.domain, &totals.rule)).map_or(0, |earlier| count(earlier));
+            let earlier = before
+                .get(&(&totals.domain, &totals.rule))
+                .map_or(0, |earlier| count(earlier));
             count(totals).saturating_sub(earlier) as f64 / elapsed.as_secs_f64()
         };
         Rates {
@@ -92,8 +107,9 @@ fn rates<'a>(before: &[RuleTotals], after: &'a [RuleTotals], elapsed: Duration) 
             shadow_denied_per_second: rate(|totals| totals.shadow_denied),
         }
     });
-    let (mut rates, busy) =
-        (rates.collect::<Vec<_>>(), |rates: &Rates| rates.allowed_per_second + rates.denied_per_second);
+    let (mut rates, busy) = (rates.collect::<Vec<_>>(), |rates: &Rates| {
+        rates.allowed_per_second + rates.denied_per_second
+    });
     rates.sort_by(|left, right| busy(right).total_cmp(&busy(left)));
     rates
 }
@@ -102,9 +118,12 @@ impl Frame<'_> {
     fn text(&self) -> String {
         let text = |text: &str| printable(text, 200);
         let rules = self.rules.iter().map(|rates| {
-            let [allowed, denied, shadow] =
-                [rates.allowed_per_second, rates.denied_per_second, rates.shadow_denied_per_second]
-                    .map(|rate| format!("{rate:.1}"));
+            let [allowed, denied, shadow] = [
+                rates.allowed_per_second,
+                rates.denied_per_second,
+                rates.shadow_denied_per_second,
+            ]
+            .map(|rate| format!("{rate:.1}"));
             let RuleTotals { domain, rule, .. } = rates.totals;
             [
                 text(domain),
@@ -117,10 +136,36 @@ impl Frame<'_> {
             ]
         });
         let callers = self.refused.iter().map(|caller| {
-            let entries: Vec<_> = caller.entries.iter().map(|entry| format!("{}={}", entry.key, entry.value)).collect();
-            [text(&caller.domain), text(&caller.rule), caller.refusals.to_string(), printable(entries.join(" "), 4_000)]
+            let entries: Vec<_> = caller
+                .entries
+                .iter()
+                .map(|entry| format!("{}={}", entry.key, entry.value))
+                .collect();
+            [
+                text(&caller.domain),
+                text(&caller.rule),
+                caller.refusals.to_string(),
+                printable(entries.join(" "), 4_000),
+            ]
         });
-        let rules = table(["DOMAIN", "RULE", "ALLOWED/S", "DENIED/S", "SHADOW/S", "ALLOWED", "DENIED"], rules);
-        format!("{rules}\n\n{}", table(["DOMAIN", "RULE", "REFUSALS", "MOST REFUSED CALLERS"], callers))
+        let rules = table(
+            [
+                "DOMAIN",
+                "RULE",
+                "ALLOWED/S",
+                "DENIED/S",
+                "SHADOW/S",
+                "ALLOWED",
+                "DENIED",
+            ],
+            rules,
+        );
+        format!(
+            "{rules}\n\n{}",
+            table(
+                ["DOMAIN", "RULE", "REFUSALS", "MOST REFUSED CALLERS"],
+                callers
+            )
+        )
     }
 }

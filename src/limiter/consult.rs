@@ -15,7 +15,11 @@ use crate::store::{Charge, Charges, Reading, Readings, Role, Store};
 const STRAINED_FOR: Micros = SECOND;
 
 impl Limiter {
-    pub(super) async fn consult(&self, plan: &Plan<'_>, deadline: Instant) -> Result<Answers, Undecided> {
+    pub(super) async fn consult(
+        &self,
+        plan: &Plan<'_>,
+        deadline: Instant,
+    ) -> Result<Answers, Undecided> {
         let (engine, charges) = (&*self.engine, &plan.charges[..]);
         if let Store::Memory(memory, clock) = &self.store {
             return Ok(answers_of(&memory.decide(charges, clock.now())));
@@ -31,7 +35,9 @@ impl Limiter {
         let shared = self.store.decide(charges, deadline).await;
         let now = engine.clock.steady();
         for (charge, reading) in charges.iter().zip(&shared) {
-            reading.iter().for_each(|reading| engine.refusals.learn(charge, reading, asked_at, now));
+            reading
+                .iter()
+                .for_each(|reading| engine.refusals.learn(charge, reading, asked_at, now));
         }
         let mut answers = answers_of(&shared);
         let must_fail = shared.contains(&None) && self.degrade(plan, &mut answers, &mut local, now);
@@ -44,11 +50,22 @@ impl Limiter {
         // Parts of a request that were decided apart may have spent what the whole does not.
         let [shared, local] = [&shared[..], &local].map(|readings| {
             let give_back = |(index, (charge, reading)): (usize, (&Charge, &Option<_>))| {
-                let Reading { spent, snapshot, .. } = (*reading)?;
-                let terms = (spent && !ruling.spends(index)).then(|| charge.terms.give_back(snapshot))??;
-                Some(Charge { terms, ..charge.clone() })
+                let Reading {
+                    spent, snapshot, ..
+                } = (*reading)?;
+                let terms = (spent && !ruling.spends(index))
+                    .then(|| charge.terms.give_back(snapshot))??;
+                Some(Charge {
+                    terms,
+                    ..charge.clone()
+                })
             };
-            charges.iter().zip(readings).enumerate().filter_map(give_back).collect::<Charges>()
+            charges
+                .iter()
+                .zip(readings)
+                .enumerate()
+                .filter_map(give_back)
+                .collect::<Charges>()
         });
         if !local.is_empty() {
             engine.memory.decide(&local, engine.clock.now());
@@ -57,7 +74,11 @@ impl Limiter {
             Box::pin(self.store.give_back(shared, deadline)).await;
         }
         // Envoy lets a failed call through. So its charges stay, and a refusal that is certain comes first.
-        if must_fail && ruling.admitted { Err(Undecided::StoreFailed) } else { Ok(answers) }
+        if must_fail && ruling.admitted {
+            Err(Undecided::StoreFailed)
+        } else {
+            Ok(answers)
+        }
     }
 
     /// Answers if a counter that refuses on its own has only just done so, and nothing needs recording.
@@ -65,15 +86,22 @@ impl Limiter {
         if charges.iter().any(|charge| charge.terms.must_record()) {
             return None;
         }
-        let recall =
-            |charge: &Charge| (charge.role == Role::Enforced).then(|| self.engine.refusals.fresh(charge, now))?;
+        let recall = |charge: &Charge| {
+            (charge.role == Role::Enforced).then(|| self.engine.refusals.fresh(charge, now))?
+        };
         let fresh: Readings = charges.iter().map(recall).collect();
         fresh.iter().any(Option::is_some).then(|| {
             self.engine.meters.remembered_refusals.increment(1);
             // Another of its limits may be known to stand in the way for longer.
-            let known =
-                |(fresh, charge): (Option<Reading>, _)| fresh.or_else(|| self.engine.refusals.standing(charge, now));
-            fresh.into_iter().zip(charges).map(known).map(Answer::from).collect()
+            let known = |(fresh, charge): (Option<Reading>, _)| {
+                fresh.or_else(|| self.engine.refusals.standing(charge, now))
+            };
+            fresh
+                .into_iter()
+                .zip(charges)
+                .map(known)
+                .map(Answer::from)
+                .collect()
         })
     }
 
@@ -81,13 +109,26 @@ impl Limiter {
     /// replica. So then every call is counted here first, and one that has no room here is refused.
     ///
     /// Returns the local readings, which are none while all is well, or the refusal.
-    fn count_while_strained(&self, plan: &Plan<'_>, now: Micros) -> Result<Vec<Option<Reading>>, Box<Answers>> {
-        let strained = now.abs_diff(self.engine.last_undecided.load(Ordering::Relaxed)) < STRAINED_FOR;
-        let all_local = || plan.origins.iter().all(|origin| origin.on_store_failure == FailureMode::Local);
-        if !strained || !all_local() || plan.charges.iter().any(|charge| charge.terms.must_record()) {
+    fn count_while_strained(
+        &self,
+        plan: &Plan<'_>,
+        now: Micros,
+    ) -> Result<Vec<Option<Reading>>, Box<Answers>> {
+        let strained =
+            now.abs_diff(self.engine.last_undecided.load(Ordering::Relaxed)) < STRAINED_FOR;
+        let all_local = || {
+            plan.origins
+                .iter()
+                .all(|origin| origin.on_store_failure == FailureMode::Local)
+        };
+        if !strained || !all_local() || plan.charges.iter().any(|charge| charge.terms.must_record())
+        {
             return Ok(Vec::new());
         }
-        let readings = self.engine.memory.decide(&plan.charges, self.engine.clock.now());
+        let readings = self
+            .engine
+            .memory
+            .decide(&plan.charges, self.engine.clock.now());
         let answers = answers_of(&readings);
         if plan.ruling(&answers).admitted {
             return Ok(readings.into_vec());
@@ -97,11 +138,18 @@ impl Limiter {
     }
 
     /// Fills in the answers that Redis did not give. True if a rule wants the call to fail instead.
-    fn degrade(&self, plan: &Plan<'_>, answers: &mut Answers, local: &mut Vec<Option<Reading>>, now: Micros) -> bool {
+    fn degrade(
+        &self,
+        plan: &Plan<'_>,
+        answers: &mut Answers,
+        local: &mut Vec<Option<Reading>>,
+        now: Micros,
+    ) -> bool {
         let engine = &*self.engine;
         engine.last_undecided.store(now, Ordering::Relaxed);
         local.resize(answers.len(), None);
-        let (mut modes_used, mut uncounted): (_, SmallVec<[usize; 8]>) = ([false; FailureMode::ALL.len()], smallvec![]);
+        let (mut modes_used, mut uncounted): (_, SmallVec<[usize; 8]>) =
+            ([false; FailureMode::ALL.len()], smallvec![]);
         for (index, (charge, answer)) in plan.charges.iter().zip(answers.iter_mut()).enumerate() {
             if *answer != Answer::Waived {
                 continue;
@@ -129,12 +177,24 @@ impl Limiter {
             }
         }
         let whole = uncounted.len() == plan.charges.len();
-        let charge = |index: &usize| if whole { plan.charges[*index].clone() } else { plan.charges[*index].in_part() };
-        let readings = engine.memory.decide(&uncounted.iter().map(charge).collect::<Charges>(), engine.clock.now());
+        let charge = |index: &usize| {
+            if whole {
+                plan.charges[*index].clone()
+            } else {
+                plan.charges[*index].in_part()
+            }
+        };
+        let readings = engine.memory.decide(
+            &uncounted.iter().map(charge).collect::<Charges>(),
+            engine.clock.now(),
+        );
         for (index, reading) in uncounted.into_iter().zip(readings) {
             (answers[index], local[index]) = (reading.into(), reading);
         }
-        for mode in FailureMode::ALL.into_iter().filter(|mode| modes_used[*mode as usize]) {
+        for mode in FailureMode::ALL
+            .into_iter()
+            .filter(|mode| modes_used[*mode as usize])
+        {
             engine.meters.degraded[mode as usize].increment(1);
         }
         modes_used[FailureMode::Error as usize]

@@ -10,7 +10,9 @@ use tokio::sync::Semaphore;
 use super::meters::{Meters, Tallies};
 use super::most_refused::MostRefused;
 use super::refusals::Refusals;
-use super::{Answer, CallResult, Limiter, MeterSettings, Outcome, Plan, RefusedCaller, RuleTotals, Verdict};
+use super::{
+    Answer, CallResult, Limiter, MeterSettings, Outcome, Plan, RefusedCaller, RuleTotals, Verdict,
+};
 use crate::clock::Clock;
 use crate::policy::Policy;
 use crate::store::redis::{Backend, RedisSettings, RedisStore, SettingsError};
@@ -74,7 +76,11 @@ impl Engine {
     pub const SWEEP_INTERVAL: Duration = Duration::from_millis(250);
 
     /// Install the metrics recorder first. Redis need not be up.
-    pub async fn start(policy: Policy, settings: EngineSettings, clock: Clock) -> Result<Arc<Self>, SettingsError> {
+    pub async fn start(
+        policy: Policy,
+        settings: EngineSettings,
+        clock: Clock,
+    ) -> Result<Arc<Self>, SettingsError> {
         let per_second = Backend::new(&settings.per_second_redis, clock.clone())?;
         let redis = Backend::new(&settings.redis, clock.clone())?.map(|main| (main, per_second));
         let meters = Arc::new(Meters::new(settings.meters.clone()));
@@ -90,7 +96,10 @@ impl Engine {
             settings,
             clock,
         });
-        futures_util::future::join_all(engine.backends().map(Backend::discover).collect::<Vec<_>>()).await;
+        futures_util::future::join_all(
+            engine.backends().map(Backend::discover).collect::<Vec<_>>(),
+        )
+        .await;
         Ok(engine)
     }
 
@@ -100,7 +109,10 @@ impl Engine {
             Some((main, per_second)) => Store::Redis(RedisStore::new(main, per_second)),
             None => Store::Memory(self.memory.clone(), self.clock.clone()),
         };
-        Limiter { engine: self.clone(), store }
+        Limiter {
+            engine: self.clone(),
+            store,
+        }
     }
 
     pub fn policy(&self) -> Arc<Policy> {
@@ -109,7 +121,9 @@ impl Engine {
 
     /// Calls in flight finish under the old policy. Usage carries over, since counters are not named by their rules.
     pub fn set_policy(&self, policy: Policy) {
-        let old = self.active.swap(Arc::new(Active::new(policy, &self.meters)));
+        let old = self
+            .active
+            .swap(Arc::new(Active::new(policy, &self.meters)));
         // Freeing a large policy takes too long for whichever call happens to use it last.
         std::thread::spawn(move || {
             while Arc::strong_count(&old) > 1 {
@@ -119,12 +133,16 @@ impl Engine {
     }
 
     fn backends(&self) -> impl Iterator<Item = &Arc<Backend>> {
-        self.redis.iter().flat_map(|(main, per_second)| std::iter::once(main).chain(per_second))
+        self.redis
+            .iter()
+            .flat_map(|(main, per_second)| std::iter::once(main).chain(per_second))
     }
 
     /// Where counters live, without credentials.
     pub fn describe_store(&self) -> String {
-        self.backends().next().map_or_else(|| "memory".to_owned(), |backend| backend.describe())
+        self.backends()
+            .next()
+            .map_or_else(|| "memory".to_owned(), |backend| backend.describe())
     }
 
     pub fn has_local_redis(&self) -> bool {
@@ -147,9 +165,13 @@ impl Engine {
     pub fn publish_metrics(&self) {
         self.active.load().tallies.publish();
         metrics::gauge!("penstock_memory_counters").set(self.memory.table().entries() as f64);
-        metrics::counter!("penstock_memory_evictions_total").absolute(self.memory.table().evictions());
-        metrics::gauge!("penstock_held_calls")
-            .set(self.settings.max_held.saturating_sub(self.places.available_permits()) as f64);
+        metrics::counter!("penstock_memory_evictions_total")
+            .absolute(self.memory.table().evictions());
+        metrics::gauge!("penstock_held_calls").set(
+            self.settings
+                .max_held
+                .saturating_sub(self.places.available_permits()) as f64,
+        );
     }
 
     /// Since this replica started, for each rule that has seen traffic.
@@ -184,13 +206,25 @@ impl Engine {
             }
         }
         let verdict = plan.verdict(answers, ruling);
-        if shadow_mode { Verdict { refusal: None, headline: None, delay: 0, ..verdict } } else { verdict }
+        if shadow_mode {
+            Verdict {
+                refusal: None,
+                headline: None,
+                delay: 0,
+                ..verdict
+            }
+        } else {
+            verdict
+        }
     }
 }
 
 impl Active {
     fn new(policy: Policy, meters: &Arc<Meters>) -> Self {
         let policy = Arc::new(policy);
-        Self { tallies: Tallies::new(policy.clone(), meters.clone()), policy }
+        Self {
+            tallies: Tallies::new(policy.clone(), meters.clone()),
+            policy,
+        }
     }
 }

@@ -90,7 +90,10 @@ impl Limiter {
         }
         let mut plan = Plan::new(&active.policy, request, engine.settings.quota_mode);
         let _place = self.reserve_place(&mut plan.charges, patience);
-        let deadline = started + patience.unwrap_or(Duration::MAX).min(engine.settings.store_timeout);
+        let deadline = started
+            + patience
+                .unwrap_or(Duration::MAX)
+                .min(engine.settings.store_timeout);
         let verdict = match self.consult(&plan, deadline).await {
             Ok(answers) => engine.conclude(&active, &plan, &answers),
             Err(undecided) => {
@@ -100,9 +103,14 @@ impl Limiter {
         };
         engine.meters.decision_seconds.record(started.elapsed());
         if verdict.delay > 0 {
-            let time_left = patience.map_or(Duration::MAX, |patience| patience.saturating_sub(started.elapsed()));
-            let _ =
-                Box::pin(tokio::time::timeout(Duration::from_micros(verdict.delay).min(time_left), caller_left)).await;
+            let time_left = patience.map_or(Duration::MAX, |patience| {
+                patience.saturating_sub(started.elapsed())
+            });
+            let _ = Box::pin(tokio::time::timeout(
+                Duration::from_micros(verdict.delay).min(time_left),
+                caller_left,
+            ))
+            .await;
         }
         Ok(verdict)
     }
@@ -110,16 +118,33 @@ impl Limiter {
     /// The answer to a call past the size limits. An error would let the request through.
     pub fn refuse_oversized(&self) -> Verdict {
         self.engine.count_call(CallResult::TooLarge);
-        let refusal = Refusal { rule: "(too large)".to_owned(), retry_after: None };
-        Verdict { refusal: (!self.engine.settings.shadow_mode).then_some(refusal), ..Verdict::default() }
+        let refusal = Refusal {
+            rule: "(too large)".to_owned(),
+            retry_after: None,
+        };
+        Verdict {
+            refusal: (!self.engine.settings.shadow_mode).then_some(refusal),
+            ..Verdict::default()
+        }
     }
 
     /// Tells leaky buckets how long this call can be held: not at all, if too many are being held already.
-    fn reserve_place(&self, charges: &mut [Charge], patience: Option<Duration>) -> Option<SemaphorePermit<'_>> {
-        let mut queued = charges.iter_mut().filter(|charge| charge.terms.takes_a_turn()).peekable();
+    fn reserve_place(
+        &self,
+        charges: &mut [Charge],
+        patience: Option<Duration>,
+    ) -> Option<SemaphorePermit<'_>> {
+        let mut queued = charges
+            .iter_mut()
+            .filter(|charge| charge.terms.takes_a_turn())
+            .peekable();
         queued.peek()?;
         let place = self.engine.places.try_acquire().ok();
-        let max_delay = if place.is_some() { patience.map(micros) } else { Some(0) };
+        let max_delay = if place.is_some() {
+            patience.map(micros)
+        } else {
+            Some(0)
+        };
         queued.for_each(|charge| charge.terms.max_delay = max_delay);
         place
     }

@@ -52,18 +52,30 @@ impl MostRefused {
                 holder.caller.refusals += 1;
             }
             Some(holder) if holder.votes > 0 => holder.votes -= 1,
-            _ => *slot = Some(Holder { key, votes: 1, last_refused: now, caller: caller(plan, charge) }),
+            _ => {
+                *slot = Some(Holder {
+                    key,
+                    votes: 1,
+                    last_refused: now,
+                    caller: caller(plan, charge),
+                })
+            }
         }
     }
 
     pub fn sweep(&self, now: Micros) {
         for slot in &self.0 {
-            slot.lock().take_if(|holder| holder.last_refused + KEPT_FOR <= now);
+            slot.lock()
+                .take_if(|holder| holder.last_refused + KEPT_FOR <= now);
         }
     }
 
     pub fn top(&self, at_most: usize) -> Vec<RefusedCaller> {
-        let mut callers: Vec<_> = self.0.iter().filter_map(|slot| Some(slot.lock().as_ref()?.caller.clone())).collect();
+        let mut callers: Vec<_> = self
+            .0
+            .iter()
+            .filter_map(|slot| Some(slot.lock().as_ref()?.caller.clone()))
+            .collect();
         callers.sort_by_key(|caller| std::cmp::Reverse(caller.refusals));
         callers.truncate(at_most);
         callers
@@ -74,10 +86,16 @@ fn caller(plan: &Plan, charge: usize) -> RefusedCaller {
     let sent = &plan.request.descriptors[plan.charges[charge].descriptor].entries;
     // Copied, since the originals would keep the whole receive buffer alive.
     let cut = |bytes: &[u8]| bytes[..bytes.len().min(MOST_BYTES_EACH)].to_vec();
-    let entries: Vec<_> =
-        sent.iter().take(MOST_ENTRIES).map(|entry| Entry::new(cut(&entry.key), cut(&entry.value))).collect();
+    let entries: Vec<_> = sent
+        .iter()
+        .take(MOST_ENTRIES)
+        .map(|entry| Entry::new(cut(&entry.key), cut(&entry.value)))
+        .collect();
     RefusedCaller {
-        domain: plan.domain.map(|domain| domain.name.clone()).unwrap_or_default(),
+        domain: plan
+            .domain
+            .map(|domain| domain.name.clone())
+            .unwrap_or_default(),
         rule: plan.origins[charge].label().to_owned(),
         whole: entries == *sent,
         entries,

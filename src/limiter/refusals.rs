@@ -45,14 +45,18 @@ impl Refusal {
     }
 
     fn covering(&self, terms: &Terms, now: Micros) -> Option<Reading> {
-        let reading = Reading { now: self.store_time(now), ..self.reading };
+        let reading = Reading {
+            now: self.store_time(now),
+            ..self.reading
+        };
         (now < self.ends && !reading.snapshot.fits(terms, reading.now)).then_some(reading)
     }
 
     /// Whether Redis would answer these terms just as this does.
     fn speaks_for(&self, terms: &Terms) -> bool {
         // A log's snapshot knows the wait for one cost only.
-        let same_wait = terms.limit.algorithm != Algorithm::SlidingWindowLog || terms.needed() == self.terms.needed();
+        let same_wait = terms.limit.algorithm != Algorithm::SlidingWindowLog
+            || terms.needed() == self.terms.needed();
         self.streak >= FLOOD_FROM
             && terms.limit == self.terms.limit
             && terms.needed() >= self.terms.needed()
@@ -70,8 +74,13 @@ impl Refusals {
     /// A refusal so recent that Redis need not be asked.
     pub fn fresh(&self, Charge { key, terms, .. }: &Charge, now: Micros) -> Option<Reading> {
         let recall = |memory: &mut Memory| {
-            let age = now.checked_sub(memory.as_of).filter(|age| *age < FRESH_FOR)?;
-            let refusal = memory.refusal.as_mut().filter(|refusal| refusal.speaks_for(terms))?;
+            let age = now
+                .checked_sub(memory.as_of)
+                .filter(|age| *age < FRESH_FOR)?;
+            let refusal = memory
+                .refusal
+                .as_mut()
+                .filter(|refusal| refusal.speaks_for(terms))?;
             let reading = refusal.covering(terms, now)?;
             let renews = age >= RENEW_AFTER && !std::mem::replace(&mut refusal.renewing, true);
             (!renews).then_some(reading)
@@ -81,17 +90,34 @@ impl Refusals {
 
     /// A refusal whose retry time has not come.
     pub fn standing(&self, Charge { key, terms, .. }: &Charge, now: Micros) -> Option<Reading> {
-        self.0.lock(*key).get(*key)?.refusal.as_ref()?.covering(terms, now)
+        self.0
+            .lock(*key)
+            .get(*key)?
+            .refusal
+            .as_ref()?
+            .covering(terms, now)
     }
 
     /// Takes note of what the store said when it was asked at `asked_at`.
-    pub fn learn(&self, Charge { key, terms, .. }: &Charge, reading: &Reading, asked_at: Micros, now: Micros) {
+    pub fn learn(
+        &self,
+        Charge { key, terms, .. }: &Charge,
+        reading: &Reading,
+        asked_at: Micros,
+        now: Micros,
+    ) {
         let mut shard = self.0.lock(*key);
         let memory = shard.get(*key);
-        let known = memory.and_then(|memory| memory.refusal.as_ref()).filter(|known| now < known.ends);
+        let known = memory
+            .and_then(|memory| memory.refusal.as_ref())
+            .filter(|known| now < known.ends);
         let (as_of, refusal) = if terms.action == Action::Refund && terms.cost > 0 {
             let lowered = |known: &Refusal| Refusal {
-                reading: Reading { fits: false, spent: false, ..*reading },
+                reading: Reading {
+                    fits: false,
+                    spent: false,
+                    ..*reading
+                },
                 learned_at: now,
                 streak: 0,
                 ..known.clone()
@@ -101,7 +127,9 @@ impl Refusals {
             return;
         } else if reading.fits {
             // An own cost is judged by the other ledger, and so says nothing about a refused check.
-            if known.is_some_and(|known| known.covering(terms, now).is_some() && (known.terms.own || !terms.own)) {
+            if known.is_some_and(|known| {
+                known.covering(terms, now).is_some() && (known.terms.own || !terms.own)
+            }) {
                 shard.remove(*key);
             }
             return;
@@ -109,14 +137,23 @@ impl Refusals {
             (asked_at, Some(refused(terms, reading, known, now)))
         };
         let wait = refusal.as_ref().map(|refusal| refusal.ends - now);
-        shard.insert(*key, Memory { as_of, refusal }, now, wait.unwrap_or(FORGOTTEN_FOR), wait.unwrap_or(0) as f32);
+        shard.insert(
+            *key,
+            Memory { as_of, refusal },
+            now,
+            wait.unwrap_or(FORGOTTEN_FOR),
+            wait.unwrap_or(0) as f32,
+        );
     }
 
     /// Keeps a refusal in step with a cost or a refund that Redis could not be told of.
     pub fn record(&self, Charge { key, terms, .. }: &Charge, now: Micros) {
         self.0.lock(*key).update(*key, |memory| {
             if let Some(refusal) = memory.refusal.as_mut().filter(|_| terms.must_record()) {
-                let snapshot = refusal.reading.snapshot.after(terms, refusal.store_time(now));
+                let snapshot = refusal
+                    .reading
+                    .snapshot
+                    .after(terms, refusal.store_time(now));
                 (refusal.reading.snapshot, refusal.streak) = (snapshot, 0);
             }
         });
@@ -124,20 +161,48 @@ impl Refusals {
 
     /// After a reset. The mark keeps a refusal that is still on its way from being remembered.
     pub fn forget(&self, key: CounterKey, now: Micros) {
-        self.0.lock(key).insert(key, Memory { as_of: now + 1, refusal: None }, now, FORGOTTEN_FOR, 0.0);
+        self.0.lock(key).insert(
+            key,
+            Memory {
+                as_of: now + 1,
+                refusal: None,
+            },
+            now,
+            FORGOTTEN_FOR,
+            0.0,
+        );
     }
 }
 
 fn refused(terms: &Terms, reading: &Reading, known: Option<&Refusal>, now: Micros) -> Refusal {
     let mut wait = reading.snapshot.retry_after(terms, reading.now);
-    let (mut reading, mut streak) =
-        (*reading, known.filter(|known| now < known.learned_at + FRESH_FOR).map_or(0, |known| known.streak));
+    let (mut reading, mut streak) = (
+        *reading,
+        known
+            .filter(|known| now < known.learned_at + FRESH_FOR)
+            .map_or(0, |known| known.streak),
+    );
     if terms.own {
         // The next check is judged by the other ledger, which has taken this cost and is at least this full.
-        reading.snapshot = if terms.always { reading.snapshot } else { reading.snapshot.after(terms, reading.now) };
-        wait = wait.max(reading.snapshot.retry_after(&Terms::spend(terms.limit.clone(), 1), reading.now));
+        reading.snapshot = if terms.always {
+            reading.snapshot
+        } else {
+            reading.snapshot.after(terms, reading.now)
+        };
+        wait = wait.max(
+            reading
+                .snapshot
+                .retry_after(&Terms::spend(terms.limit.clone(), 1), reading.now),
+        );
         streak = 0;
     }
     let (terms, ends) = (terms.clone(), now.saturating_add(wait));
-    Refusal { reading, terms, learned_at: now, ends, streak: streak.saturating_add(1), renewing: false }
+    Refusal {
+        reading,
+        terms,
+        learned_at: now,
+        ends,
+        streak: streak.saturating_add(1),
+        renewing: false,
+    }
 }

@@ -38,7 +38,13 @@ pub struct Descriptor {
 
 impl Descriptor {
     pub fn new<K: AsRef<[u8]>, V: AsRef<[u8]>>(entries: impl IntoIterator<Item = (K, V)>) -> Self {
-        Self { entries: entries.into_iter().map(|(key, value)| Entry::new(key, value)).collect(), ..Self::default() }
+        Self {
+            entries: entries
+                .into_iter()
+                .map(|(key, value)| Entry::new(key, value))
+                .collect(),
+            ..Self::default()
+        }
     }
 }
 
@@ -56,9 +62,17 @@ impl std::str::FromStr for Override {
     /// Reads `100/1m` or `100/minute`.
     fn from_str(text: &str) -> Result<Self, String> {
         let parsed = text.split_once('/').and_then(|(count, period)| {
-            let period: Period = period.parse().or_else(|_| format!("1{period}").parse()).ok()?;
-            period.in_units().and(Some(Self { count: count.trim().parse().ok()?, period: Some(period) }))
+            let period: Period = period
+                .parse()
+                .or_else(|_| format!("1{period}").parse())
+                .ok()?;
+            period.in_units().and(Some(Self {
+                count: count.trim().parse().ok()?,
+                period: Some(period),
+            }))
         });
-        parsed.ok_or_else(|| "write a limit as COUNT/PERIOD in whole seconds, such as 100/minute or 5/10s".to_owned())
+        parsed.ok_or_else(|| {
+            "write a limit as COUNT/PERIOD in whole seconds, such as 100/minute or 5/10s".to_owned()
+        })
     }
 }

@@ -36,13 +36,19 @@ impl Answer {
     }
 
     pub fn reading(&self) -> Option<&Reading> {
-        if let Self::Read(reading) = self { Some(reading) } else { None }
+        if let Self::Read(reading) = self {
+            Some(reading)
+        } else {
+            None
+        }
     }
 
     /// The wait until the same charge would fit.
     pub fn retry_after(&self, terms: &Terms) -> Micros {
         match self {
-            Self::Read(reading) if terms.needs_room() => reading.snapshot.retry_after(terms, reading.now),
+            Self::Read(reading) if terms.needs_room() => {
+                reading.snapshot.retry_after(terms, reading.now)
+            }
             Self::Denied => SECOND,
             _ => 0,
         }
@@ -52,12 +58,21 @@ impl Answer {
     pub fn standing(&self, terms: &Terms) -> Option<Standing> {
         match self {
             Self::Waived => None,
-            Self::Read(Reading { fits: true, snapshot, now, .. }) => Some(Standing {
+            Self::Read(Reading {
+                fits: true,
+                snapshot,
+                now,
+                ..
+            }) => Some(Standing {
                 exhausted: false,
                 remaining: snapshot.remaining(&terms.limit, *now),
                 reset_after: snapshot.reset_after(&terms.limit, *now),
             }),
-            _ => Some(Standing { exhausted: true, remaining: 0, reset_after: self.retry_after(terms).max(1) }),
+            _ => Some(Standing {
+                exhausted: true,
+                remaining: 0,
+                reset_after: self.retry_after(terms).max(1),
+            }),
         }
     }
 }
@@ -74,7 +89,14 @@ pub struct Standing {
 impl Standing {
     /// The least is the one to show: exhausted with the longest wait, or else with least remaining.
     fn slack(&self) -> (bool, u64) {
-        (!self.exhausted, if self.exhausted { u64::MAX - self.reset_after } else { self.remaining })
+        (
+            !self.exhausted,
+            if self.exhausted {
+                u64::MAX - self.reset_after
+            } else {
+                self.remaining
+            },
+        )
     }
 }
 
@@ -124,7 +146,11 @@ impl Verdict {
     }
 
     pub fn headline(&self) -> Option<&Limited> {
-        if let Status::Limited(limited) = &self.statuses[self.headline?] { Some(limited) } else { None }
+        if let Status::Limited(limited) = &self.statuses[self.headline?] {
+            Some(limited)
+        } else {
+            None
+        }
     }
 }
 
@@ -143,8 +169,14 @@ pub enum Outcome {
 }
 
 impl Outcome {
-    pub const NAMES: [&str; 6] =
-        ["allowed", "denied", "denied_elsewhere", "shadow_denied", "quota_exhausted", "refunded"];
+    pub const NAMES: [&str; 6] = [
+        "allowed",
+        "denied",
+        "denied_elsewhere",
+        "shadow_denied",
+        "quota_exhausted",
+        "refunded",
+    ];
 
     /// With `shadow_mode`, no rule is enforced.
     pub fn of(charge: &Charge, answer: &Answer, ruling: &Ruling, shadow_mode: bool) -> Self {
@@ -165,23 +197,38 @@ impl Plan<'_> {
     }
 
     pub fn verdict(&self, answers: &[Answer], ruling: &Ruling) -> Verdict {
-        let mut verdict =
-            Verdict { statuses: vec![Status::NoLimit; self.request.descriptors.len()], ..Verdict::default() };
+        let mut verdict = Verdict {
+            statuses: vec![Status::NoLimit; self.request.descriptors.len()],
+            ..Verdict::default()
+        };
         for (status, matched) in verdict.statuses.iter_mut().zip(&self.matches) {
             if matched.unlimited.is_some() {
                 *status = Status::Unlimited;
             }
         }
         for (index, (charge, answer)) in self.charges.iter().zip(answers).enumerate() {
-            if let Some(reading) = answer.reading().filter(|_| ruling.spends(index) && charge.role != Role::Shadow) {
+            if let Some(reading) = answer
+                .reading()
+                .filter(|_| ruling.spends(index) && charge.role != Role::Shadow)
+            {
                 verdict.delay = verdict.delay.max(reading.snapshot.delay(&charge.terms));
             }
-            let Some(standing) = answer.standing(&charge.terms) else { continue };
+            let Some(standing) = answer.standing(&charge.terms) else {
+                continue;
+            };
             let status = &mut verdict.statuses[charge.descriptor];
-            if !matches!(status, Status::Limited(shown) if shown.standing.slack() <= standing.slack()) {
-                let name = self.origins[index].rule.map(|rule| rule.name.clone()).unwrap_or_default();
-                *status =
-                    Status::Limited(Limited { limit: charge.terms.limit.clone(), name, role: charge.role, standing });
+            if !matches!(status, Status::Limited(shown) if shown.standing.slack() <= standing.slack())
+            {
+                let name = self.origins[index]
+                    .rule
+                    .map(|rule| rule.name.clone())
+                    .unwrap_or_default();
+                *status = Status::Limited(Limited {
+                    limit: charge.terms.limit.clone(),
+                    name,
+                    role: charge.role,
+                    standing,
+                });
             }
         }
         verdict.metadata = self.metadata(&verdict.statuses);
@@ -192,16 +239,26 @@ impl Plan<'_> {
             if let Status::Limited(limited) = &mut verdict.statuses[descriptor] {
                 limited.standing.reset_after = retry_after;
             }
-            verdict.refusal =
-                Some(Refusal { rule: self.origins[blamed].label().to_owned(), retry_after: Some(retry_after) });
+            verdict.refusal = Some(Refusal {
+                rule: self.origins[blamed].label().to_owned(),
+                retry_after: Some(retry_after),
+            });
         } else {
             let slack = |(index, status): (usize, &Status)| match status {
-                Status::Limited(Limited { role, standing, .. }) if *role != Role::Shadow && !standing.exhausted => {
+                Status::Limited(Limited { role, standing, .. })
+                    if *role != Role::Shadow && !standing.exhausted =>
+                {
                     Some((standing.slack(), index))
                 }
                 _ => None,
             };
-            verdict.headline = verdict.statuses.iter().enumerate().filter_map(slack).min().map(|(_, index)| index);
+            verdict.headline = verdict
+                .statuses
+                .iter()
+                .enumerate()
+                .filter_map(slack)
+                .min()
+                .map(|(_, index)| index);
         }
         verdict
     }
@@ -211,18 +268,39 @@ impl Plan<'_> {
         if ruling.admitted {
             return None;
         }
-        let wait = |index: usize| (answers[index].retry_after(&self.charges[index].terms), index);
+        let wait = |index: usize| {
+            (
+                answers[index].retry_after(&self.charges[index].terms),
+                index,
+            )
+        };
         let indices: SmallVec<[usize; 16]> = (0..self.charges.len()).collect();
-        let descriptors =
-            indices.chunk_by(|left, right| self.charges[*left].descriptor == self.charges[*right].descriptor);
-        let with_role = |role| descriptors.clone().filter(move |charges| self.charges[charges[0]].role == role);
+        let descriptors = indices.chunk_by(|left, right| {
+            self.charges[*left].descriptor == self.charges[*right].descriptor
+        });
+        let with_role = |role| {
+            descriptors
+                .clone()
+                .filter(move |charges| self.charges[charges[0]].role == role)
+        };
         let enforced = with_role(Role::Enforced).flatten().copied();
         // One quota with room is enough. A limit that had room may have none left, if it records refused costs.
-        let soonest_quota = with_role(Role::Quota).min_by_key(|charges| charges.iter().copied().map(wait).max());
-        let waits: SmallVec<[_; 8]> = enforced.chain(soonest_quota.into_iter().flatten().copied()).map(wait).collect();
+        let soonest_quota =
+            with_role(Role::Quota).min_by_key(|charges| charges.iter().copied().map(wait).max());
+        let waits: SmallVec<[_; 8]> = enforced
+            .chain(soonest_quota.into_iter().flatten().copied())
+            .map(wait)
+            .collect();
         let refuses = |(_, index): &&(Micros, usize)| !answers[*index].fits();
-        let (_, blamed) = waits.iter().filter(refuses).min_by_key(|(wait, _)| u64::MAX - wait).or(waits.first())?;
-        Some((*blamed, waits.iter().map(|(wait, _)| *wait).fold(1, u64::max)))
+        let (_, blamed) = waits
+            .iter()
+            .filter(refuses)
+            .min_by_key(|(wait, _)| u64::MAX - wait)
+            .or(waits.first())?;
+        Some((
+            *blamed,
+            waits.iter().map(|(wait, _)| *wait).fold(1, u64::max),
+        ))
     }
 
     fn metadata(&self, statuses: &[Status]) -> Option<Map<String, Value>> {
@@ -231,9 +309,15 @@ impl Plan<'_> {
             let passed = match status {
                 Status::NoLimit => false,
                 Status::Unlimited => true,
-                Status::Limited(limited) => limited.role == Role::Shadow || !limited.standing.exhausted,
+                Status::Limited(limited) => {
+                    limited.role == Role::Shadow || !limited.standing.exhausted
+                }
             };
-            if let Some(metadata) = matched.node.and_then(|node| node.metadata.as_deref()).filter(|_| passed) {
+            if let Some(metadata) = matched
+                .node
+                .and_then(|node| node.metadata.as_deref())
+                .filter(|_| passed)
+            {
                 merge(merged.get_or_insert_default(), metadata);
             }
         }

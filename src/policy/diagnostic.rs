@@ -29,20 +29,39 @@ pub struct Diagnostic {
 /// `file:line:column`, as editors understand it.
 pub(super) fn place(file: &str, at: Position) -> String {
     let file = crate::text::printable(file, 400);
-    if at.line == 0 { file } else { format!("{file}:{}:{}", at.line, at.column) }
+    if at.line == 0 {
+        file
+    } else {
+        format!("{file}:{}:{}", at.line, at.column)
+    }
 }
 
 impl Diagnostic {
     /// For logs.
     pub fn on_one_line(&self) -> String {
-        format!("{}: {} (fix: {})", place(&self.file, self.at), self.message, self.fix)
+        format!(
+            "{}: {} (fix: {})",
+            place(&self.file, self.at),
+            self.message,
+            self.fix
+        )
     }
 }
 
 impl fmt::Display for Diagnostic {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let severity = if self.severity == Severity::Error { "error" } else { "warning" };
-        write!(formatter, "{}: {severity}: {}\n  fix: {}", place(&self.file, self.at), self.message, self.fix)
+        let severity = if self.severity == Severity::Error {
+            "error"
+        } else {
+            "warning"
+        };
+        write!(
+            formatter,
+            "{}: {severity}: {}\n  fix: {}",
+            place(&self.file, self.at),
+            self.message,
+            self.fix
+        )
     }
 }
 
@@ -62,12 +81,23 @@ impl Diagnostics {
         self.push(Severity::Error, at, message.into(), fix.into());
     }
 
-    pub(super) fn warn(&mut self, at: Position, message: impl Into<String>, fix: impl Into<String>) {
+    pub(super) fn warn(
+        &mut self,
+        at: Position,
+        message: impl Into<String>,
+        fix: impl Into<String>,
+    ) {
         self.push(Severity::Warning, at, message.into(), fix.into());
     }
 
     fn push(&mut self, severity: Severity, at: Position, message: String, fix: String) {
-        self.found.push(Diagnostic { file: self.file.clone(), at, severity, message, fix });
+        self.found.push(Diagnostic {
+            file: self.file.clone(),
+            at,
+            severity,
+            message,
+            fix,
+        });
     }
 
     /// Puts them in reading order. A fault behind a YAML anchor is met once for each use, and kept once.
@@ -81,7 +111,8 @@ impl Diagnostics {
     }
 
     pub fn of(&self, severity: Severity) -> impl Iterator<Item = &Diagnostic> {
-        self.iter().filter(move |diagnostic| diagnostic.severity == severity)
+        self.iter()
+            .filter(move |diagnostic| diagnostic.severity == severity)
     }
 
     pub fn has_errors(&self) -> bool {
@@ -91,7 +122,13 @@ impl Diagnostics {
 
 impl fmt::Display for Diagnostics {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&self.iter().map(Diagnostic::to_string).collect::<Vec<_>>().join("\n"))
+        formatter.write_str(
+            &self
+                .iter()
+                .map(Diagnostic::to_string)
+                .collect::<Vec<_>>()
+                .join("\n"),
+        )
     }
 }
 

@@ -30,29 +30,52 @@ impl Path<'_, '_> {
     /// `None` if the descriptor has a rule or is exempt.
     pub fn stop(&self) -> Option<Stop> {
         let matched = self.nodes().len();
-        let level = self.nodes().next_back().map_or(&self.domain.top, |node| &node.children);
+        let level = self
+            .nodes()
+            .next_back()
+            .map_or(&self.domain.top, |node| &node.children);
         let Some(entry) = self.entries.get(matched) else {
-            let Some(end) = self.end() else { return Some(Stop::NoEntries) };
-            return (end.rules.is_empty() && !end.exempt).then(|| Stop::NoLimit { deeper: keys(level) });
+            let Some(end) = self.end() else {
+                return Some(Stop::NoEntries);
+            };
+            return (end.rules.is_empty() && !end.exempt).then(|| Stop::NoLimit {
+                deeper: keys(level),
+            });
         };
         let key = String::from_utf8_lossy(&entry.key).into_owned();
         Some(if level.0.contains_key(&entry.key[..]) {
-            Stop::NoSuchValue { entry: matched + 1, key }
+            Stop::NoSuchValue {
+                entry: matched + 1,
+                key,
+            }
         } else {
-            Stop::NoSuchKey { entry: matched + 1, key, known: keys(level) }
+            Stop::NoSuchKey {
+                entry: matched + 1,
+                key,
+                known: keys(level),
+            }
         })
     }
 }
 
 fn keys(level: &Level) -> Vec<String> {
-    let mut keys: Vec<_> = level.0.keys().map(|key| String::from_utf8_lossy(key).into_owned()).collect();
+    let mut keys: Vec<_> = level
+        .0
+        .keys()
+        .map(|key| String::from_utf8_lossy(key).into_owned())
+        .collect();
     keys.sort();
     keys
 }
 
 fn listed(keys: &[String]) -> String {
     let more = if keys.len() > 8 { ", …" } else { "" };
-    keys.iter().take(8).map(quoted).collect::<Vec<_>>().join(", ") + more
+    keys.iter()
+        .take(8)
+        .map(quoted)
+        .collect::<Vec<_>>()
+        .join(", ")
+        + more
 }
 
 impl fmt::Display for Stop {
@@ -65,14 +88,26 @@ impl fmt::Display for Stop {
                 quoted(key)
             ),
             Self::NoSuchKey { entry, key, known } => {
-                write!(out, "entry {entry} has key {}, but the keys at that level are {}", quoted(key), listed(known))?;
-                nearest(key, known.iter().map(String::as_str))
-                    .map_or(Ok(()), |meant| write!(out, "; did you mean {}?", quoted(meant)))
+                write!(
+                    out,
+                    "entry {entry} has key {}, but the keys at that level are {}",
+                    quoted(key),
+                    listed(known)
+                )?;
+                nearest(key, known.iter().map(String::as_str)).map_or(Ok(()), |meant| {
+                    write!(out, "; did you mean {}?", quoted(meant))
+                })
             }
             Self::NoSuchValue { entry, key } => {
-                write!(out, "no rule for key {} matches the value of entry {entry}", quoted(key))
+                write!(
+                    out,
+                    "no rule for key {} matches the value of entry {entry}",
+                    quoted(key)
+                )
             }
-            Self::NoLimit { deeper } if deeper.is_empty() => write!(out, "the rule that it matches sets no limit"),
+            Self::NoLimit { deeper } if deeper.is_empty() => {
+                write!(out, "the rule that it matches sets no limit")
+            }
             Self::NoLimit { deeper } => {
                 write!(
                     out,

@@ -38,20 +38,37 @@ pub(super) struct Choice {
 impl Level {
     pub fn choose(&self, Entry { key, value }: &Entry) -> Option<Choice> {
         let branch = self.0.get(&key[..])?;
-        let plain = |node| Choice { node, address: None };
+        let plain = |node| Choice {
+            node,
+            address: None,
+        };
         let by_range = || {
             let (ranges, address) = (branch.networks.as_ref()?, networks::parse_address(value)?);
-            ranges.find(address).map(|(node, prefix)| Choice { node, address: Some((address, prefix)) })
+            ranges.find(address).map(|(node, prefix)| Choice {
+                node,
+                address: Some((address, prefix)),
+            })
         };
         let by_pattern = || {
-            let wildcard = branch.wildcards.as_ref().and_then(|wildcards| wildcards.find(value));
+            let wildcard = branch
+                .wildcards
+                .as_ref()
+                .and_then(|wildcards| wildcards.find(value));
             let regex = branch.regexes.as_deref().and_then(|(regex, nodes)| {
-                regex.search_half(&value[..].into()).map(|found| nodes[found.pattern().as_usize()])
+                regex
+                    .search_half(&value[..].into())
+                    .map(|found| nodes[found.pattern().as_usize()])
             });
             wildcard.into_iter().chain(regex).min()
         };
-        let texts = if value.contains(&b'*') { &branch.by_wildcard_text } else { &branch.exact };
+        let texts = if value.contains(&b'*') {
+            &branch.by_wildcard_text
+        } else {
+            &branch.exact
+        };
         let exact = texts.get(&value[..]).copied().map(plain);
-        exact.or_else(by_range).or_else(|| by_pattern().or(branch.any).map(plain))
+        exact
+            .or_else(by_range)
+            .or_else(|| by_pattern().or(branch.any).map(plain))
     }
 }

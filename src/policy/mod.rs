@@ -49,12 +49,22 @@ impl Policy {
 
     /// Loads one file's text.
     pub fn parse(text: &str, defaults: &Defaults) -> Loaded {
-        let file = SourceFile { name: "policy.yaml".into(), bytes: text.into() };
+        let file = SourceFile {
+            name: "policy.yaml".into(),
+            bytes: text.into(),
+        };
         Self::from_files(&[file], defaults, Diagnostics::default())
     }
 
-    pub fn from_files(files: &[SourceFile], defaults: &Defaults, mut diagnostics: Diagnostics) -> Loaded {
-        let specs = files.iter().filter_map(|file| read::file(file, &mut diagnostics)).collect();
+    pub fn from_files(
+        files: &[SourceFile],
+        defaults: &Defaults,
+        mut diagnostics: Diagnostics,
+    ) -> Loaded {
+        let specs = files
+            .iter()
+            .filter_map(|file| read::file(file, &mut diagnostics))
+            .collect();
         Self::compile(specs, defaults, files::version(files), diagnostics)
     }
 }

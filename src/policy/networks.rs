@@ -8,15 +8,25 @@ use ipnet::{IpNet, Ipv4Net};
 pub(super) fn parse_address(value: &[u8]) -> Option<IpAddr> {
     let text = str::from_utf8(value.trim_ascii()).ok()?;
     let bare = text.trim_start_matches('[').trim_end_matches(']');
-    let address = bare.parse().or_else(|_| text.parse().map(|socket: SocketAddr| socket.ip())).ok()?;
+    let address = bare
+        .parse()
+        .or_else(|_| text.parse().map(|socket: SocketAddr| socket.ip()))
+        .ok()?;
     Some(IpAddr::to_canonical(&address))
 }
 
 /// Reads a range, or one address.
 pub(super) fn parse_range(text: &str) -> Option<IpNet> {
-    let range = text.trim().parse::<IpNet>().or_else(|_| text.trim().parse::<IpAddr>().map(IpNet::from)).ok()?.trunc();
+    let range = text
+        .trim()
+        .parse::<IpNet>()
+        .or_else(|_| text.trim().parse::<IpAddr>().map(IpNet::from))
+        .ok()?
+        .trunc();
     Some(match range.addr().to_canonical() {
-        IpAddr::V4(mapped) if range.addr().is_ipv6() => Ipv4Net::new(mapped, range.prefix_len() - 96).ok()?.into(),
+        IpAddr::V4(mapped) if range.addr().is_ipv6() => {
+            Ipv4Net::new(mapped, range.prefix_len() - 96).ok()?.into()
+        }
         _ => range,
     })
 }
@@ -49,8 +59,18 @@ impl Networks {
         let mut networks = Self::default();
         for (range, node) in ranges {
             match range {
-                IpNet::V4(v4) => networks.v4.push(v4.addr().to_bits(), v4.broadcast().to_bits(), v4.prefix_len(), node),
-                IpNet::V6(v6) => networks.v6.push(v6.addr().to_bits(), v6.broadcast().to_bits(), v6.prefix_len(), node),
+                IpNet::V4(v4) => networks.v4.push(
+                    v4.addr().to_bits(),
+                    v4.broadcast().to_bits(),
+                    v4.prefix_len(),
+                    node,
+                ),
+                IpNet::V6(v6) => networks.v6.push(
+                    v6.addr().to_bits(),
+                    v6.broadcast().to_bits(),
+                    v6.prefix_len(),
+                    node,
+                ),
             }
         }
         networks
@@ -67,16 +87,25 @@ impl Networks {
 
 impl<Bits: Ord + Copy> Family<Bits> {
     fn push(&mut self, first: Bits, last: Bits, prefix: u8, node: usize) {
-        self.ranges.push(Range { last, prefix, node, enclosing: self.narrowest(first) });
+        self.ranges.push(Range {
+            last,
+            prefix,
+            node,
+            enclosing: self.narrowest(first),
+        });
         self.starts.push(first);
     }
 
     fn find(&self, address: Bits) -> Option<(usize, u8)> {
-        self.narrowest(address).map(|index| (self.ranges[index].node, self.ranges[index].prefix))
+        self.narrowest(address)
+            .map(|index| (self.ranges[index].node, self.ranges[index].prefix))
     }
 
     fn narrowest(&self, address: Bits) -> Option<usize> {
-        let latest = self.starts.partition_point(|start| *start <= address).checked_sub(1);
+        let latest = self
+            .starts
+            .partition_point(|start| *start <= address)
+            .checked_sub(1);
         std::iter::successors(latest, |index| self.ranges[*index].enclosing)
             .find(|index| address <= self.ranges[*index].last)
     }

@@ -24,24 +24,48 @@ pub struct Rule {
 
 impl Rule {
     /// `None` after an error. The index and the label are left for the caller.
-    pub(super) fn new(spec: LimitSpec, defaults: &Defaults, diagnostics: &mut Diagnostics) -> Option<Self> {
+    pub(super) fn new(
+        spec: LimitSpec,
+        defaults: &Defaults,
+        diagnostics: &mut Diagnostics,
+    ) -> Option<Self> {
         // A YAML block ends with a line break.
         let clean = |name: &str| name.trim_end_matches('\n').to_owned();
         let name = clean(spec.name.as_deref().unwrap_or_default());
         if name.contains(char::is_control) {
-            let message = format!("the name {} has a control character, and names go into headers", quoted(&name));
+            let message = format!(
+                "the name {} has a control character, and names go into headers",
+                quoted(&name)
+            );
             diagnostics.error(spec.places.of("name"), message, "remove the character");
         }
-        let replaces: Vec<String> = spec.replaces.iter().flatten().map(|replaced| clean(&replaced.name)).collect();
+        let replaces: Vec<String> = spec
+            .replaces
+            .iter()
+            .flatten()
+            .map(|replaced| clean(&replaced.name))
+            .collect();
         if replaces.iter().any(String::is_empty) {
-            diagnostics.error(spec.places.of("replaces"), "`replaces` has an empty name", "name the limit to replace");
+            diagnostics.error(
+                spec.places.of("replaces"),
+                "`replaces` has an empty name",
+                "name the limit to replace",
+            );
         } else if replaces.contains(&name) {
-            diagnostics.error(spec.places.of("replaces"), "this limit replaces itself", "remove its own name");
+            diagnostics.error(
+                spec.places.of("replaces"),
+                "this limit replaces itself",
+                "remove its own name",
+            );
         }
         let limit = if spec.unlimited == Some(true) {
             if spec.unit.is_some() || spec.period.is_some() {
                 let message = "an unlimited rule cannot have a `unit` or a `period`";
-                diagnostics.error(spec.places.of("unlimited"), message, "remove one or the other");
+                diagnostics.error(
+                    spec.places.of("unlimited"),
+                    message,
+                    "remove one or the other",
+                );
             }
             None
         } else {
@@ -63,18 +87,30 @@ impl Defaults {
     /// A day or more without a burst is a quota, which people expect to start afresh at a known time.
     fn algorithm_for(&self, period: Period, has_burst: bool) -> Algorithm {
         let quota = period.micros() >= Unit::Day.micros() && !has_burst;
-        self.algorithm.unwrap_or(if quota { Algorithm::FixedWindow } else { Algorithm::Gcra })
+        self.algorithm.unwrap_or(if quota {
+            Algorithm::FixedWindow
+        } else {
+            Algorithm::Gcra
+        })
     }
 
     /// The limit that a request brings with it, given the algorithm of the rule that it overrides.
-    pub fn override_limit(&self, count: u64, period: Period, inherited: Option<Algorithm>) -> Limit {
+    pub fn override_limit(
+        &self,
+        count: u64,
+        period: Period,
+        inherited: Option<Algorithm>,
+    ) -> Limit {
         let algorithm = match inherited.unwrap_or_else(|| self.algorithm_for(period, false)) {
             Algorithm::SlidingWindowLog if count > MAX_LOG_COUNT => Algorithm::SlidingWindowCounter,
             algorithm => algorithm,
         };
         let follows_calendar = algorithm == Algorithm::FixedWindow && self.calendar;
         let calendar = Calendar::new(period, TimeZone::UTC).filter(|_| follows_calendar);
-        Limit { calendar, ..Limit::new(algorithm, count, period) }
+        Limit {
+            calendar,
+            ..Limit::new(algorithm, count, period)
+        }
     }
 }
 
@@ -86,26 +122,52 @@ fn limit(spec: &LimitSpec, defaults: &Defaults, diagnostics: &mut Diagnostics) -
         diagnostics.warn(places.start, message, "add `requests_per_unit`");
     }
     let count = spec.requests_per_unit.unwrap_or(0);
-    let algorithm = spec.algorithm.unwrap_or_else(|| defaults.algorithm_for(period, spec.burst.is_some()));
+    let algorithm = spec
+        .algorithm
+        .unwrap_or_else(|| defaults.algorithm_for(period, spec.burst.is_some()));
     if algorithm == Algorithm::SlidingWindowLog && count > MAX_LOG_COUNT {
-        let message = format!("a sliding_window_log remembers every request, so it can count at most {MAX_LOG_COUNT}");
-        diagnostics.error(places.of("requests_per_unit"), message, "use `algorithm: sliding_window_counter`");
+        let message = format!(
+            "a sliding_window_log remembers every request, so it can count at most {MAX_LOG_COUNT}"
+        );
+        diagnostics.error(
+            places.of("requests_per_unit"),
+            message,
+            "use `algorithm: sliding_window_counter`",
+        );
     }
     let at = places.of("burst");
     match spec.burst {
         Some(_) if !algorithm.is_bucket() => {
-            diagnostics.error(at, format!("a {algorithm} has no `burst`"), "remove it, or set `algorithm: gcra`");
+            diagnostics.error(
+                at,
+                format!("a {algorithm} has no `burst`"),
+                "remove it, or set `algorithm: gcra`",
+            );
         }
         Some(0) if count > 0 => {
-            diagnostics.error(at, "`burst` is the whole capacity, so with 0 nothing passes", "write 1 for no burst");
+            diagnostics.error(
+                at,
+                "`burst` is the whole capacity, so with 0 nothing passes",
+                "write 1 for no burst",
+            );
         }
-        Some(1..) if spec.requests_per_unit == Some(0) || !places.has("requests_per_unit") && count == 0 => {
-            diagnostics.error(at, "with a limit of 0, this `burst` would never refill", "remove `burst`");
+        Some(1..)
+            if spec.requests_per_unit == Some(0)
+                || !places.has("requests_per_unit") && count == 0 =>
+        {
+            diagnostics.error(
+                at,
+                "with a limit of 0, this `burst` would never refill",
+                "remove `burst`",
+            );
         }
         _ => {}
     }
     let limit = Limit::new(algorithm, count, period).with_burst(spec.burst.unwrap_or(count));
-    Some(Limit { calendar: calendar(spec, &limit, defaults, diagnostics), ..limit })
+    Some(Limit {
+        calendar: calendar(spec, &limit, defaults, diagnostics),
+        ..limit
+    })
 }
 
 fn period(spec: &LimitSpec, diagnostics: &mut Diagnostics) -> Option<Period> {
@@ -121,35 +183,62 @@ fn period(spec: &LimitSpec, diagnostics: &mut Diagnostics) -> Option<Period> {
         }
         (None, Some(unit), multiplier) => match Period::of(multiplier.unwrap_or(1), unit) {
             Ok(period) => return Some(period),
-            Err(error) => {
-                diagnostics.error(places.of("unit_multiplier"), error.to_string(), "change `unit_multiplier`")
-            }
+            Err(error) => diagnostics.error(
+                places.of("unit_multiplier"),
+                error.to_string(),
+                "change `unit_multiplier`",
+            ),
         },
         _ if ["unit", "period"].iter().any(|key| places.has(key)) => {}
-        _ => diagnostics.error(places.start, "this limit has no period", "add `unit: minute`, or `period: 10s`"),
+        _ => diagnostics.error(
+            places.start,
+            "this limit has no period",
+            "add `unit: minute`, or `period: 10s`",
+        ),
     }
     None
 }
 
-fn calendar(spec: &LimitSpec, limit: &Limit, defaults: &Defaults, diagnostics: &mut Diagnostics) -> Option<Calendar> {
+fn calendar(
+    spec: &LimitSpec,
+    limit: &Limit,
+    defaults: &Defaults,
+    diagnostics: &mut Diagnostics,
+) -> Option<Calendar> {
     let at = spec.places.of("time_zone");
-    let zone = spec.time_zone.as_deref().map_or(Some(TimeZone::UTC), |name| {
-        let zone = TimeZone::get(name.trim()).ok();
-        if zone.is_none() {
-            diagnostics.error(
-                at,
-                format!("unknown time zone {}", quoted(name)),
-                "use an IANA name, such as Europe/Paris",
-            );
-        }
-        zone
-    })?;
-    let wanted = spec.calendar.unwrap_or(defaults.calendar || spec.time_zone.is_some());
-    let calendar = Calendar::new(limit.period, zone).filter(|_| wanted && limit.algorithm == Algorithm::FixedWindow);
+    let zone = spec
+        .time_zone
+        .as_deref()
+        .map_or(Some(TimeZone::UTC), |name| {
+            let zone = TimeZone::get(name.trim()).ok();
+            if zone.is_none() {
+                diagnostics.error(
+                    at,
+                    format!("unknown time zone {}", quoted(name)),
+                    "use an IANA name, such as Europe/Paris",
+                );
+            }
+            zone
+        })?;
+    let wanted = spec
+        .calendar
+        .unwrap_or(defaults.calendar || spec.time_zone.is_some());
+    let calendar = Calendar::new(limit.period, zone)
+        .filter(|_| wanted && limit.algorithm == Algorithm::FixedWindow);
     if calendar.is_none() && (spec.time_zone.is_some() || spec.calendar == Some(true)) {
-        let key = if spec.time_zone.is_some() { "time_zone" } else { "calendar" };
-        let message = format!("`{key}` needs a fixed_window of one day, week, month or year that follows the calendar");
-        diagnostics.error(spec.places.of(key), message, format!("remove it, or change this limit ({limit})"));
+        let key = if spec.time_zone.is_some() {
+            "time_zone"
+        } else {
+            "calendar"
+        };
+        let message = format!(
+            "`{key}` needs a fixed_window of one day, week, month or year that follows the calendar"
+        );
+        diagnostics.error(
+            spec.places.of(key),
+            message,
+            format!("remove it, or change this limit ({limit})"),
+        );
     }
     calendar
 }

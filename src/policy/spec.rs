@@ -10,7 +10,9 @@ use crate::algorithm::{Algorithm, MAX_COUNT, Period, Unit};
 
 /// The JSON Schema of a policy file.
 pub fn schema() -> schemars::Schema {
-    schemars::generate::SchemaSettings::draft07().into_generator().into_root_schema_for::<FileSpec>()
+    schemars::generate::SchemaSettings::draft07()
+        .into_generator()
+        .into_root_schema_for::<FileSpec>()
 }
 
 fn unit_in_any_case(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
@@ -32,7 +34,10 @@ pub struct Places {
 
 impl Places {
     pub(super) fn of(&self, key: &str) -> Position {
-        self.keys.iter().find(|(known, _)| *known == key).map_or(self.start, |(_, at)| *at)
+        self.keys
+            .iter()
+            .find(|(known, _)| *known == key)
+            .map_or(self.start, |(_, at)| *at)
     }
 
     /// Whether required text is empty or absent, rather than faulty and so reported already.

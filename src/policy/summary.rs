@@ -28,11 +28,15 @@ impl Policy {
             (!rule.name.is_empty()).then(|| format!("named {}", printable(&rule.name, 128))),
             node.shadow.then(|| "shadow".to_owned()),
             node.quota.then(|| "quota".to_owned()),
-            self.lineage(node).iter().any(|node| node.shared_as.is_some()).then(|| "shared counter".to_owned()),
+            self.lineage(node)
+                .iter()
+                .any(|node| node.shared_as.is_some())
+                .then(|| "shared counter".to_owned()),
             (rule.charge == ChargeMode::Always).then(|| "charges always".to_owned()),
             (rule.on_store_failure != FailureMode::Local)
                 .then(|| format!("{} on store failure", rule.on_store_failure.name())),
-            (!rule.replaces.is_empty()).then(|| format!("replaces {}", printable(rule.replaces.join(", "), 128))),
+            (!rule.replaces.is_empty())
+                .then(|| format!("replaces {}", printable(rule.replaces.join(", "), 128))),
         ];
         RuleSummary {
             domain: printable(&self.domains[node.domain].name, 128),

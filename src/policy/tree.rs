@@ -25,7 +25,10 @@ pub struct Entry {
 
 impl Entry {
     pub fn new(key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Self {
-        Self { key: Bytes::copy_from_slice(key.as_ref()), value: Bytes::copy_from_slice(value.as_ref()) }
+        Self {
+            key: Bytes::copy_from_slice(key.as_ref()),
+            value: Bytes::copy_from_slice(value.as_ref()),
+        }
     }
 }
 
@@ -62,7 +65,11 @@ impl Selector {
         match self {
             Self::Any => String::new(),
             Self::Exact(text) | Self::Wildcard(text) | Self::Regex(text) => text.clone(),
-            Self::Ranges(ranges) => ranges.iter().map(IpNet::to_string).collect::<Vec<_>>().join(" "),
+            Self::Ranges(ranges) => ranges
+                .iter()
+                .map(IpNet::to_string)
+                .collect::<Vec<_>>()
+                .join(" "),
         }
     }
 }
@@ -104,7 +111,10 @@ impl fmt::Display for Node {
             Selector::Regex(_) => "~",
             Selector::Ranges(_) => " in ",
         };
-        let (key, text) = (printable(&self.key, LABEL_CHARACTERS), printable(self.selector.text(), LABEL_CHARACTERS));
+        let (key, text) = (
+            printable(&self.key, LABEL_CHARACTERS),
+            printable(self.selector.text(), LABEL_CHARACTERS),
+        );
         write!(formatter, "{key}{relation}{text}")
     }
 }
@@ -128,7 +138,9 @@ impl Policy {
     }
 
     pub fn domain(&self, name: &[u8]) -> Option<&Domain> {
-        self.domain_by_name.get(name).map(|index| &self.domains[*index])
+        self.domain_by_name
+            .get(name)
+            .map(|index| &self.domains[*index])
     }
 
     /// In file order.
@@ -138,7 +150,9 @@ impl Policy {
 
     /// In file order, each with its node.
     pub fn rules(&self) -> impl Iterator<Item = (&Node, &Rule)> {
-        self.nodes.iter().flat_map(|node| node.rules.iter().map(move |rule| (node, rule)))
+        self.nodes
+            .iter()
+            .flat_map(|node| node.rules.iter().map(move |rule| (node, rule)))
     }
 
     /// Every [`Rule::index`] is below this.
@@ -148,26 +162,40 @@ impl Policy {
 
     /// The nodes from the top of the domain down to this one.
     pub fn lineage<'p>(&'p self, node: &'p Node) -> Vec<&'p Node> {
-        let mut nodes: Vec<_> = std::iter::successors(Some(node), |node| Some(&self.nodes[node.parent?])).collect();
+        let mut nodes: Vec<_> =
+            std::iter::successors(Some(node), |node| Some(&self.nodes[node.parent?])).collect();
         nodes.reverse();
         nodes
     }
 
     /// Such as `tenant=acme, path=/api/*, user`.
     pub fn describe(&self, node: &Node) -> String {
-        self.lineage(node).iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
+        self.lineage(node)
+            .iter()
+            .map(ToString::to_string)
+            .collect::<Vec<_>>()
+            .join(", ")
     }
 
     /// Takes the entries in order, and never turns back.
     pub fn walk<'p, 'e>(&'p self, domain: &'p Domain, entries: &'e [Entry]) -> Path<'p, 'e> {
         let (mut steps, mut level) = (SmallVec::new(), &domain.top);
         for entry in entries {
-            let Some(choice) = level.choose(entry) else { break };
+            let Some(choice) = level.choose(entry) else {
+                break;
+            };
             let node = &self.nodes[choice.node];
-            steps.push(Step { node, address: choice.address });
+            steps.push(Step {
+                node,
+                address: choice.address,
+            });
             level = &node.children;
         }
-        Path { domain, entries, steps }
+        Path {
+            domain,
+            entries,
+            steps,
+        }
     }
 }
 
@@ -190,7 +218,9 @@ impl<'p> Path<'p, '_> {
 
     /// The node of the last entry, if all matched. Only its rules apply.
     pub fn end(&self) -> Option<&'p Node> {
-        self.nodes().next_back().filter(|_| self.steps.len() == self.entries.len())
+        self.nodes()
+            .next_back()
+            .filter(|_| self.steps.len() == self.entries.len())
     }
 
     /// What the counters of the matched rules are kept by.
@@ -217,25 +247,39 @@ impl<'p> Path<'p, '_> {
     /// What an override's counter is kept by: the entries as they came.
     pub fn literal_identity(&self) -> DescriptorId {
         let mut hasher = DescriptorHasher::new(self.domain.name.as_bytes());
-        self.entries.iter().for_each(|Entry { key, value }| hasher.value(key, value));
+        self.entries
+            .iter()
+            .for_each(|Entry { key, value }| hasher.value(key, value));
         hasher.finish()
     }
 
     /// For each level, its node and the value that the policy asks to see in metrics. `None` if it asks for none.
     pub fn metric_values(&self) -> Option<impl Iterator<Item = (&'p Node, Option<&[u8]>)>> {
         let detailed = self.end()?.detailed_metric;
-        let shown = move |node: &Node| (detailed || node.value_to_metric) && node.shared_as.is_none();
-        let levels =
-            self.nodes().zip(self.entries).map(move |(node, entry)| (node, shown(node).then_some(&entry.value[..])));
+        let shown =
+            move |node: &Node| (detailed || node.value_to_metric) && node.shared_as.is_none();
+        let levels = self
+            .nodes()
+            .zip(self.entries)
+            .map(move |(node, entry)| (node, shown(node).then_some(&entry.value[..])));
         self.nodes().any(shown).then_some(levels)
     }
 
     /// [`Policy::describe`] with the values of [`Self::metric_values`] in it.
     pub fn describe_with_values(&self) -> Option<String> {
         let level = |(node, value): (&Node, Option<&[u8]>)| match value {
-            Some(value) => format!("{}={}", printable(&node.key, LABEL_CHARACTERS), printable(value, LABEL_CHARACTERS)),
+            Some(value) => format!(
+                "{}={}",
+                printable(&node.key, LABEL_CHARACTERS),
+                printable(value, LABEL_CHARACTERS)
+            ),
             None => node.to_string(),
         };
-        Some(self.metric_values()?.map(level).collect::<Vec<_>>().join(", "))
+        Some(
+            self.metric_values()?
+                .map(level)
+                .collect::<Vec<_>>()
+                .join(", "),
+        )
     }
 }

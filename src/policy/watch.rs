@@ -27,7 +27,13 @@ impl Watcher {
     pub const INTERVAL: Duration = Duration::from_millis(150);
 
     pub fn new(source: Source, defaults: Defaults) -> Self {
-        Self { source, defaults, loaded: Vec::new(), seen: Vec::new(), quiet_polls: 0 }
+        Self {
+            source,
+            defaults,
+            loaded: Vec::new(),
+            seen: Vec::new(),
+            quiet_polls: 0,
+        }
     }
 
     /// Loads the files as they are now.
@@ -39,7 +45,11 @@ impl Watcher {
     /// Loads the files if they differ from those last loaded, and have stopped changing.
     pub fn poll(&mut self) -> Option<Loaded> {
         let current = self.fingerprint();
-        self.quiet_polls = if current == self.seen { self.quiet_polls.saturating_add(1) } else { 0 };
+        self.quiet_polls = if current == self.seen {
+            self.quiet_polls.saturating_add(1)
+        } else {
+            0
+        };
         self.seen = current;
         if self.seen == self.loaded || self.quiet_polls < QUIET_POLLS {
             return None;
@@ -52,7 +62,13 @@ impl Watcher {
         let of_file = |entry: Result<walkdir::DirEntry, walkdir::Error>| {
             let path = entry.ok()?.into_path();
             let status = std::fs::metadata(&path).ok()?;
-            Some((path, status.ino(), status.len(), status.ctime(), status.ctime_nsec()))
+            Some((
+                path,
+                status.ino(),
+                status.len(),
+                status.ctime(),
+                status.ctime_nsec(),
+            ))
         };
         self.source.list().map(of_file).collect()
     }

@@ -28,7 +28,10 @@ pub struct AddressError(String);
 
 impl Address {
     pub fn loopback(port: u16) -> Self {
-        Self::Tcp { host: "127.0.0.1".to_owned(), port }
+        Self::Tcp {
+            host: "127.0.0.1".to_owned(),
+            port,
+        }
     }
 }
 
@@ -42,9 +45,14 @@ impl FromStr for Address {
         if let Some(path) = text.strip_prefix("unix:") {
             return Ok(Self::Unix(path.strip_prefix("//").unwrap_or(path).into()));
         }
-        let parts = text.rsplit_once(':').filter(|(host, _)| !host.contains('/'));
-        let tcp = parts.and_then(|(host, port)| Some((host.trim_matches(['[', ']']).to_owned(), port.parse().ok()?)));
-        tcp.map(|(host, port)| Self::Tcp { host, port }).ok_or_else(|| AddressError(text.to_owned()))
+        let parts = text
+            .rsplit_once(':')
+            .filter(|(host, _)| !host.contains('/'));
+        let tcp = parts.and_then(|(host, port)| {
+            Some((host.trim_matches(['[', ']']).to_owned(), port.parse().ok()?))
+        });
+        tcp.map(|(host, port)| Self::Tcp { host, port })
+            .ok_or_else(|| AddressError(text.to_owned()))
     }
 }
 
@@ -89,14 +97,19 @@ impl Listener {
     pub async fn bind(address: &Address) -> io::Result<Option<Self>> {
         Ok(Some(match address {
             Address::Off => return Ok(None),
-            Address::Tcp { host, port } if host.is_empty() => Self::tcp((Ipv6Addr::UNSPECIFIED, *port).into())
-                .or_else(|_| Self::tcp((Ipv4Addr::UNSPECIFIED, *port).into()))?,
+            Address::Tcp { host, port } if host.is_empty() => {
+                Self::tcp((Ipv6Addr::UNSPECIFIED, *port).into())
+                    .or_else(|_| Self::tcp((Ipv4Addr::UNSPECIFIED, *port).into()))?
+            }
             Address::Tcp { host, port } => {
-                let resolved = tokio::net::lookup_host((&**host, *port)).await?.min_by_key(|address| address.is_ipv6());
+                let resolved = tokio::net::lookup_host((&**host, *port))
+                    .await?
+                    .min_by_key(|address| address.is_ipv6());
                 Self::tcp(resolved.ok_or(io::ErrorKind::AddrNotAvailable)?)?
             }
             Address::Unix(path) => {
-                let is_socket = std::fs::symlink_metadata(path).is_ok_and(|status| status.file_type().is_socket());
+                let is_socket = std::fs::symlink_metadata(path)
+                    .is_ok_and(|status| status.file_type().is_socket());
                 if is_socket && std::os::unix::net::UnixStream::connect(path).is_err() {
                     // A killed process left it behind.
                     std::fs::remove_file(path)?;
@@ -107,7 +120,11 @@ impl Listener {
     }
 
     fn tcp(address: std::net::SocketAddr) -> io::Result<Self> {
-        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        let socket = if address.is_ipv4() {
+            TcpSocket::new_v4()
+        } else {
+            TcpSocket::new_v6()
+        }?;
         socket.set_reuseaddr(true)?;
         socket.bind(address)?;
         // Every proxy of a fleet connects at once when a replica appears.
@@ -117,9 +134,10 @@ impl Listener {
     /// With the port that the system chose, if it was 0.
     pub fn address(&self) -> io::Result<Address> {
         match self {
-            Self::Tcp(listener) => {
-                listener.local_addr().map(|at| Address::Tcp { host: at.ip().to_string(), port: at.port() })
-            }
+            Self::Tcp(listener) => listener.local_addr().map(|at| Address::Tcp {
+                host: at.ip().to_string(),
+                port: at.port(),
+            }),
             Self::Unix(_, path) => Ok(Address::Unix(path.clone())),
         }
     }

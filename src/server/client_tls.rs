@@ -32,7 +32,11 @@ impl ClientTls {
         if address.starts_with("unix:") {
             return Ok(Endpoint::from_shared(address.to_owned())?);
         }
-        let address = &if address.starts_with(':') { format!("localhost{address}") } else { address.to_owned() };
+        let address = &if address.starts_with(':') {
+            format!("localhost{address}")
+        } else {
+            address.to_owned()
+        };
         let endpoint = |scheme| {
             Endpoint::from_shared(format!("{scheme}://{address}"))
                 .with_context(|| format!("{} is not HOST:PORT", quoted(address)))
@@ -41,7 +45,9 @@ impl ClientTls {
             return endpoint("http");
         }
         let mut config = match &self.ca_file {
-            Some(file) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(tls::read(file)?)),
+            Some(file) => {
+                ClientTlsConfig::new().ca_certificate(Certificate::from_pem(tls::read(file)?))
+            }
             None => ClientTlsConfig::new().with_native_roots(),
         };
         if let Some((cert, key)) = self.identity()? {
@@ -63,13 +69,14 @@ impl ClientTls {
             Some(file) => tls::certificates(&tls::read(file)?)?,
             None => rustls_native_certs::load_native_certs().certs,
         });
-        let builder =
-            ClientConfig::builder_with_provider(tls::provider().into()).with_safe_default_protocol_versions()?;
+        let builder = ClientConfig::builder_with_provider(tls::provider().into())
+            .with_safe_default_protocol_versions()?;
         let builder = builder.with_root_certificates(roots);
         let mut config = match self.identity()? {
-            Some((cert, key)) => {
-                builder.with_client_auth_cert(tls::certificates(&cert)?, PrivateKeyDer::from_pem_slice(&key)?)?
-            }
+            Some((cert, key)) => builder.with_client_auth_cert(
+                tls::certificates(&cert)?,
+                PrivateKeyDer::from_pem_slice(&key)?,
+            )?,
             None => builder.with_no_client_auth(),
         };
         config.alpn_protocols = vec![alpn.to_vec()];

@@ -37,7 +37,10 @@ impl Decider {
             return Err(self.invalid("the request has no domain".to_owned()));
         }
         let request = Request::from(request);
-        let verdict = self.limiter.decide_for(&request, timeout, caller_left).await;
+        let verdict = self
+            .limiter
+            .decide_for(&request, timeout, caller_left)
+            .await;
         if let Some(span) = span {
             span.finish(&request, &verdict);
         }
@@ -46,7 +49,11 @@ impl Decider {
     }
 
     pub fn refuse_oversized(&self) -> RateLimitResponse {
-        respond(&Request::default(), self.limiter.refuse_oversized(), &self.response)
+        respond(
+            &Request::default(),
+            self.limiter.refuse_oversized(),
+            &self.response,
+        )
     }
 
     pub fn invalid(&self, reason: String) -> Status {

@@ -34,12 +34,23 @@ impl Feed {
     pub fn open(settings: &PolicySettings, defaults: Defaults) -> Result<(Policy, Self)> {
         match (&settings.path, &settings.xds.server) {
             (Some(path), None) => {
-                let mut watcher = Watcher::new(Source { path: path.clone(), selection: settings.read }, defaults);
+                let mut watcher = Watcher::new(
+                    Source {
+                        path: path.clone(),
+                        selection: settings.read,
+                    },
+                    defaults,
+                );
                 Ok((accept(watcher.load())?, Self::Files(watcher)))
             }
-            (None, Some(_)) => Ok((Policy::default(), Self::Xds(Box::new(xds::Client::new(&settings.xds, defaults)?)))),
+            (None, Some(_)) => Ok((
+                Policy::default(),
+                Self::Xds(Box::new(xds::Client::new(&settings.xds, defaults)?)),
+            )),
             (Some(_), Some(_)) => {
-                bail!("policies come from files or over xDS, not both; remove policy.path or policy.xds.server")
+                bail!(
+                    "policies come from files or over xDS, not both; remove policy.path or policy.xds.server"
+                )
             }
             (None, None) => bail!("there is no policy; pass --policy PATH, or try `penstock demo`"),
         }
@@ -55,10 +66,16 @@ impl Feed {
             Self::Fixed => {}
             Self::Xds(client) => client.run(engine).await,
             Self::Files(mut watcher) => loop {
-                let forced = tokio::time::timeout(Watcher::INTERVAL, reload_now.notified()).await.is_ok();
+                let forced = tokio::time::timeout(Watcher::INTERVAL, reload_now.notified())
+                    .await
+                    .is_ok();
                 let engine = engine.clone();
                 let polled = tokio::task::spawn_blocking(move || {
-                    if let Some(loaded) = if forced { Some(watcher.load()) } else { watcher.poll() } {
+                    if let Some(loaded) = if forced {
+                        Some(watcher.load())
+                    } else {
+                        watcher.poll()
+                    } {
                         let _ = apply(&engine, loaded);
                     }
                     watcher
@@ -84,7 +101,8 @@ pub(super) fn apply(engine: &Engine, loaded: Loaded) -> Result<(), Diagnostics> 
 fn accept(loaded: Loaded) -> Result<Policy, Diagnostics> {
     let good = loaded.policy.is_some();
     metrics::counter!("penstock_policy_loads_total", "result" => "success").increment(good.into());
-    metrics::counter!("penstock_policy_loads_total", "result" => "failure").increment((!good).into());
+    metrics::counter!("penstock_policy_loads_total", "result" => "failure")
+        .increment((!good).into());
     metrics::gauge!("penstock_policy_stale").set(u8::from(!good));
     if let Some(policy) = &loaded.policy {
         for warning in loaded.diagnostics.iter().take(MOST_LOGGED) {
@@ -93,7 +111,11 @@ fn accept(loaded: Loaded) -> Result<Policy, Diagnostics> {
         if policy.domains().is_empty() {
             tracing::warn!("the policy is empty, so nothing is limited");
         }
-        tracing::info!(version = policy.version(), rules = policy.rule_count(), "loaded the policy");
+        tracing::info!(
+            version = policy.version(),
+            rules = policy.rule_count(),
+            "loaded the policy"
+        );
     }
     loaded.into_result()
 }

@@ -10,7 +10,11 @@ use super::HealthSettings;
 use crate::limiter::Engine;
 
 /// The whole server, the name that envoyproxy/ratelimit answers to, and the service's own.
-const GRPC_NAMES: [&str; 3] = ["", "ratelimit", "envoy.service.ratelimit.v3.RateLimitService"];
+const GRPC_NAMES: [&str; 3] = [
+    "",
+    "ratelimit",
+    "envoy.service.ratelimit.v3.RateLimitService",
+];
 
 pub(super) struct Health {
     engine: Arc<Engine>,
@@ -22,12 +26,21 @@ pub(super) struct Health {
 
 impl Health {
     pub fn new(engine: Arc<Engine>, settings: HealthSettings) -> Self {
-        Self { engine, settings, stopping: false.into(), reporter: HealthReporter::new(), reported: None.into() }
+        Self {
+            engine,
+            settings,
+            stopping: false.into(),
+            reporter: HealthReporter::new(),
+            reported: None.into(),
+        }
     }
 
     /// The error is the reason.
     pub fn alive(&self) -> Result<(), &'static str> {
-        self.check(self.settings.fails_when_stopping, self.settings.needs_policy)
+        self.check(
+            self.settings.fails_when_stopping,
+            self.settings.needs_policy,
+        )
     }
 
     pub fn ready(&self) -> Result<(), &'static str> {
@@ -37,12 +50,27 @@ impl Health {
     fn check(&self, fails_when_stopping: bool, needs_policy: bool) -> Result<(), &'static str> {
         let policy = self.engine.policy();
         let faults = [
-            (fails_when_stopping && self.stopping.load(Ordering::Relaxed), "stopping"),
-            (needs_policy && policy.is_pending(), "no policy has arrived yet"),
-            (self.settings.needs_domain && policy.domains().is_empty(), "the policy has no domain"),
-            (self.settings.needs_redis && self.engine.store_is_failing(), "Redis is unavailable"),
+            (
+                fails_when_stopping && self.stopping.load(Ordering::Relaxed),
+                "stopping",
+            ),
+            (
+                needs_policy && policy.is_pending(),
+                "no policy has arrived yet",
+            ),
+            (
+                self.settings.needs_domain && policy.domains().is_empty(),
+                "the policy has no domain",
+            ),
+            (
+                self.settings.needs_redis && self.engine.store_is_failing(),
+                "Redis is unavailable",
+            ),
         ];
-        faults.into_iter().find(|(present, _)| *present).map_or(Ok(()), |(_, reason)| Err(reason))
+        faults
+            .into_iter()
+            .find(|(present, _)| *present)
+            .map_or(Ok(()), |(_, reason)| Err(reason))
     }
 
     pub async fn start_stopping(&self) {
@@ -55,7 +83,11 @@ impl Health {
         let mut reported = self.reported.lock().await;
         let ready = self.ready().is_ok();
         if reported.replace(ready) != Some(ready) {
-            let status = if ready { ServingStatus::Serving } else { ServingStatus::NotServing };
+            let status = if ready {
+                ServingStatus::Serving
+            } else {
+                ServingStatus::NotServing
+            };
             for name in GRPC_NAMES {
                 self.reporter.set_service_status(name, status).await;
             }

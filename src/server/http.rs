@@ -39,8 +39,15 @@ pub(super) async fn serve(
     });
     let (mut builder, shared) = (hyper::server::conn::http1::Builder::new(), &worker.shared);
     // hyper starts this timer when it is ready for a request, so it ends idle connections as well as slow ones.
-    builder.timer(TokioTimer::new()).header_read_timeout(shared.connections.idle_timeout).max_buf_size(64 << 10);
-    let mut connection = pin!(builder.writev(false).serve_connection(TokioIo::new(io), service));
+    builder
+        .timer(TokioTimer::new())
+        .header_read_timeout(shared.connections.idle_timeout)
+        .max_buf_size(64 << 10);
+    let mut connection = pin!(
+        builder
+            .writev(false)
+            .serve_connection(TokioIo::new(io), service)
+    );
     tokio::select! {
         biased;
         served = &mut connection => return Ok(served?),
@@ -50,32 +57,62 @@ pub(super) async fn serve(
 }
 
 pub(super) fn main_routes() -> Router<Arc<Worker>> {
-    let health = |check: Result<(), &'static str>, failure| check.map(|()| "OK").map_err(|reason| (failure, reason));
-    let alive =
-        async move |worker: State<Arc<Worker>>| health(worker.shared.health.alive(), StatusCode::INTERNAL_SERVER_ERROR);
-    let ready =
-        async move |worker: State<Arc<Worker>>| health(worker.shared.health.ready(), StatusCode::SERVICE_UNAVAILABLE);
-    metrics_routes("/metrics").route("/healthcheck", get(alive)).route("/ready", get(ready))
+    let health = |check: Result<(), &'static str>, failure| {
+        check.map(|()| "OK").map_err(|reason| (failure, reason))
+    };
+    let alive = async move |worker: State<Arc<Worker>>| {
+        health(
+            worker.shared.health.alive(),
+            StatusCode::INTERNAL_SERVER_ERROR,
+        )
+    };
+    let ready = async move |worker: State<Arc<Worker>>| {
+        health(
+            worker.shared.health.ready(),
+            StatusCode::SERVICE_UNAVAILABLE,
+        )
+    };
+    metrics_routes("/metrics")
+        .route("/healthcheck", get(alive))
+        .route("/ready", get(ready))
 }
 
 pub(super) fn metrics_routes(path: &str) -> Router<Arc<Worker>> {
-    Router::new().without_v07_checks().route(&path.replace('{', "{{").replace('}', "}}"), get(metrics))
+    Router::new()
+        .without_v07_checks()
+        .route(&path.replace('{', "{{").replace('}', "}}"), get(metrics))
 }
 
 pub(super) fn debug_routes() -> Router<Arc<Worker>> {
     Router::new()
-        .route("/", get("/rlconfig: print out the currently loaded configuration\n"))
+        .route(
+            "/",
+            get("/rlconfig: print out the currently loaded configuration\n"),
+        )
         .route("/rlconfig", get(rlconfig))
 }
 
 /// Off the deciding thread, since a large policy makes for a long page.
-async fn in_background(render: impl FnOnce() -> String + Send + 'static) -> Result<String, StatusCode> {
-    tokio::task::spawn_blocking(render).await.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
+async fn in_background(
+    render: impl FnOnce() -> String + Send + 'static,
+) -> Result<String, StatusCode> {
+    tokio::task::spawn_blocking(render)
+        .await
+        .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
 }
 
 async fn metrics(State(worker): State<Arc<Worker>>) -> impl IntoResponse {
-    let page = in_background(move || worker.shared.metrics.render(worker.decider.limiter.engine())).await;
-    ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], page)
+    let page = in_background(move || {
+        worker
+            .shared
+            .metrics
+            .render(worker.decider.limiter.engine())
+    })
+    .await;
+    (
+        [(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")],
+        page,
+    )
 }
 
 /// A line for each limit, as envoyproxy/ratelimit prints it.

@@ -22,20 +22,25 @@ use crate::text::printable;
 
 pub(super) async fn serve(request: Request<Incoming>, worker: Arc<Worker>) -> Response {
     let (decider, (head, body)) = (&worker.decider, request.into_parts());
-    let answer =
-        match timeout(worker.shared.connections.read_timeout, Limited::new(body, MAX_REQUEST_BYTES).collect()).await {
-            Ok(Ok(body)) => match request_from_json(&body.to_bytes()) {
-                Ok(request) => decide(request, decider.start_span(&head.headers), worker.clone()).await,
-                Err(error) => Err(decider.invalid(format!("the body is not a RateLimitRequest in JSON: {error}"))),
-            },
-            Ok(Err(error)) if error.is::<LengthLimitError>() => Ok(decider.refuse_oversized()),
-            Ok(Err(error)) => Err(decider.invalid(format!("cannot read the body: {error}"))),
-            Err(_) => return problem(StatusCode::REQUEST_TIMEOUT, "the body is too slow"),
-        };
+    let answer = match timeout(
+        worker.shared.connections.read_timeout,
+        Limited::new(body, MAX_REQUEST_BYTES).collect(),
+    )
+    .await
+    {
+        Ok(Ok(body)) => match request_from_json(&body.to_bytes()) {
+            Ok(request) => decide(request, decider.start_span(&head.headers), worker.clone()).await,
+            Err(error) => Err(decider.invalid(format!(
+                "the body is not a RateLimitRequest in JSON: {error}"
+            ))),
+        },
+        Ok(Err(error)) if error.is::<LengthLimitError>() => Ok(decider.refuse_oversized()),
+        Ok(Err(error)) => Err(decider.invalid(format!("cannot read the body: {error}"))),
+        Err(_) => return problem(StatusCode::REQUEST_TIMEOUT, "the body is too slow"),
+    };
     match answer {
-        Ok(response) => {
-            verdict(response).unwrap_or_else(|error| problem(StatusCode::INTERNAL_SERVER_ERROR, &error.to_string()))
-        }
+        Ok(response) => verdict(response)
+            .unwrap_or_else(|error| problem(StatusCode::INTERNAL_SERVER_ERROR, &error.to_string())),
         Err(status) if status.code() == tonic::Code::InvalidArgument => {
             problem(StatusCode::BAD_REQUEST, status.message())
         }
@@ -51,17 +56,27 @@ async fn decide(
 ) -> Result<RateLimitResponse, Status> {
     let (mut sender, answer) = oneshot::channel();
     tokio::spawn(Box::pin(async move {
-        let answer = worker.decider.decide(request, None, span, sender.closed()).await;
+        let answer = worker
+            .decider
+            .decide(request, None, span, sender.closed())
+            .await;
         let _ = sender.send(answer);
     }));
-    answer.await.map_err(|_| Status::unavailable("the service is stopping"))?
+    answer
+        .await
+        .map_err(|_| Status::unavailable("the service is stopping"))?
 }
 
 fn verdict(response: RateLimitResponse) -> anyhow::Result<Response> {
-    let status =
-        if response.overall_code() == Code::OverLimit { StatusCode::TOO_MANY_REQUESTS } else { StatusCode::OK };
-    let head =
-        Response::builder().status(status).header(CONTENT_TYPE, const { HeaderValue::from_static("application/json") });
+    let status = if response.overall_code() == Code::OverLimit {
+        StatusCode::TOO_MANY_REQUESTS
+    } else {
+        StatusCode::OK
+    };
+    let head = Response::builder().status(status).header(
+        CONTENT_TYPE,
+        const { HeaderValue::from_static("application/json") },
+    );
     let body = Body::from(response_to_json(&response)?);
     Ok(response
         .response_headers_to_add

@@ -26,8 +26,8 @@ pub use decider::MAX_REQUEST_BYTES;
 pub use feed::{Feed, PolicySettings};
 pub use grpc::{PATH as SHOULD_RATE_LIMIT_PATH, frame};
 pub use settings::{
-    AdminSettings, ConnectionSettings, GrpcSettings, HealthSettings, HttpSettings, ServerSettings, ServerTls,
-    ShutdownSettings,
+    AdminSettings, ConnectionSettings, GrpcSettings, HealthSettings, HttpSettings, ServerSettings,
+    ServerTls, ShutdownSettings,
 };
 pub use tls::install_crypto_provider;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -69,7 +69,10 @@ impl Server {
         traces: Option<Arc<Traces>>,
     ) -> Result<Self> {
         check(&settings)?;
-        let (health, ended) = (Health::new(engine.clone(), settings.health), CancellationToken::new());
+        let (health, ended) = (
+            Health::new(engine.clone(), settings.health),
+            CancellationToken::new(),
+        );
         let guard = ended.clone().drop_guard();
         health.report().await;
         let shared = Arc::new(Shared {
@@ -81,27 +84,47 @@ impl Server {
             closing: ended.child_token(),
             open_connections: tokio_util::task::TaskTracker::new(),
         });
-        let decider =
-            || Decider { limiter: engine.limiter(), response: settings.response.clone(), traces: traces.clone() };
+        let decider = || Decider {
+            limiter: engine.limiter(),
+            response: settings.response.clone(),
+            traces: traces.clone(),
+        };
         // A Redis on this machine needs a core too, and a thread that competes with it only makes batches smaller.
-        let spare_cores = std::thread::available_parallelism()?.get() - usize::from(engine.has_local_redis());
-        let threads = if settings.threads > 0 { settings.threads } else { spare_cores.max(1) };
-        let workers: Vec<_> =
-            (0..threads).map(|_| Worker::spawn(shared.clone(), ended.clone(), decider)).collect::<Result<_>>()?;
+        let spare_cores =
+            std::thread::available_parallelism()?.get() - usize::from(engine.has_local_redis());
+        let threads = if settings.threads > 0 {
+            settings.threads
+        } else {
+            spare_cores.max(1)
+        };
+        let workers: Vec<_> = (0..threads)
+            .map(|_| Worker::spawn(shared.clone(), ended.clone(), decider))
+            .collect::<Result<_>>()?;
         let aside = [Worker::here(shared.clone(), decider())];
 
         let bind = async |name, address: &Address| {
-            Listener::bind(address).await.with_context(|| format!("cannot listen for {name} on {address}"))
+            Listener::bind(address)
+                .await
+                .with_context(|| format!("cannot listen for {name} on {address}"))
         };
-        let listen = |listener: Option<Listener>, workers: &[Arc<Worker>], protocol: Protocol<Arc<Worker>>| {
-            let Some(listener) = listener else { return Ok(Address::Off) };
-            let workers = workers.iter().map(|worker| (worker.clone(), protocol.clone().served_by(worker)));
+        let listen = |listener: Option<Listener>,
+                      workers: &[Arc<Worker>],
+                      protocol: Protocol<Arc<Worker>>| {
+            let Some(listener) = listener else {
+                return Ok(Address::Off);
+            };
+            let workers = workers
+                .iter()
+                .map(|worker| (worker.clone(), protocol.clone().served_by(worker)));
             let address = listener.address();
             tokio::spawn(workers::accept(listener, workers.collect(), shared.clone()));
             address
         };
         let admin = bind("the admin port", &settings.admin.address).await?;
-        let admin_routes = admin::routes(&settings.admin, admin.as_ref().is_none_or(Listener::is_local))?;
+        let admin_routes = admin::routes(
+            &settings.admin,
+            admin.as_ref().is_none_or(Listener::is_local),
+        )?;
         let metrics_routes = http::metrics_routes(&settings.http.metrics_path);
         let addresses = Addresses {
             admin: listen(admin, &aside, Protocol::Http(admin_routes))?,
@@ -115,7 +138,11 @@ impl Server {
                 &aside,
                 Protocol::Http(http::debug_routes()),
             )?,
-            grpc: listen(bind("gRPC", &settings.grpc.address).await?, &workers, Protocol::Grpc)?,
+            grpc: listen(
+                bind("gRPC", &settings.grpc.address).await?,
+                &workers,
+                Protocol::Grpc,
+            )?,
             http: listen(
                 bind("HTTP", &settings.http.address).await?,
                 &workers,
@@ -123,7 +150,12 @@ impl Server {
             )?,
         };
         tokio::spawn(ended.run_until_cancelled_owned(upkeep(engine, shared.clone())));
-        Ok(Self { addresses, shared, shutdown: settings.shutdown, _ended: guard })
+        Ok(Self {
+            addresses,
+            shared,
+            shutdown: settings.shutdown,
+            _ended: guard,
+        })
     }
 
     /// Fails `/ready`, and keeps serving while proxies learn of it.
@@ -137,23 +169,42 @@ impl Server {
         self.shared.health.start_stopping().await;
         self.shared.closing.cancel();
         self.shared.open_connections.close();
-        if tokio::time::timeout(self.shutdown.timeout, self.shared.open_connections.wait()).await.is_err() {
-            tracing::warn!(connections = self.shared.open_connections.len(), "closing connections that did not finish");
+        if tokio::time::timeout(self.shutdown.timeout, self.shared.open_connections.wait())
+            .await
+            .is_err()
+        {
+            tracing::warn!(
+                connections = self.shared.open_connections.len(),
+                "closing connections that did not finish"
+            );
         }
     }
 }
 
 fn check(settings: &ServerSettings) -> Result<()> {
     if let Some(name) = settings.response.invalid_header_name() {
-        bail!("response: {} is not a valid header name", crate::text::quoted(name));
+        bail!(
+            "response: {} is not a valid header name",
+            crate::text::quoted(name)
+        );
     }
-    let ConnectionSettings { max_age, read_timeout, idle_timeout, .. } = settings.connections;
+    let ConnectionSettings {
+        max_age,
+        read_timeout,
+        idle_timeout,
+        ..
+    } = settings.connections;
     let usable = Duration::from_millis(1)..=Duration::from_hours(24 * 3650);
     ensure!(
-        [max_age, read_timeout, idle_timeout].iter().all(|time| usable.contains(time)),
+        [max_age, read_timeout, idle_timeout]
+            .iter()
+            .all(|time| usable.contains(time)),
         "connections: times must be from 1ms to 10 years"
     );
-    ensure!(settings.http.metrics_path.starts_with('/'), "http.metrics_path must start with /");
+    ensure!(
+        settings.http.metrics_path.starts_with('/'),
+        "http.metrics_path must start with /"
+    );
     ensure!(settings.threads <= 1024, "threads must be at most 1024");
     Ok(())
 }

@@ -31,7 +31,10 @@ pub struct GrpcSettings {
 
 impl Default for GrpcSettings {
     fn default() -> Self {
-        Self { address: Address::loopback(8081), tls: ServerTls::default() }
+        Self {
+            address: Address::loopback(8081),
+            tls: ServerTls::default(),
+        }
     }
 }
 
@@ -76,7 +79,11 @@ pub struct AdminSettings {
 
 impl Default for AdminSettings {
     fn default() -> Self {
-        Self { address: Address::loopback(6070), token: None, token_file: None }
+        Self {
+            address: Address::loopback(6070),
+            token: None,
+            token_file: None,
+        }
     }
 }
 
@@ -130,6 +137,9 @@ pub struct ShutdownSettings {
 
 impl Default for ShutdownSettings {
     fn default() -> Self {
-        Self { delay: Duration::from_secs(3), timeout: Duration::from_secs(5) }
+        Self {
+            delay: Duration::from_secs(3),
+            timeout: Duration::from_secs(5),
+        }
     }
 }

@@ -24,7 +24,10 @@ pub fn install_crypto_provider() {
     let _ = provider().install_default();
 }
 
-#[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds in seconds with any C compiler")]
+#[allow(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but builds in seconds with any C compiler"
+)]
 pub(super) fn provider() -> CryptoProvider {
     rustls::crypto::ring::default_provider()
 }
@@ -54,11 +57,24 @@ pub(super) struct Tls {
 impl Tls {
     /// `None` if the settings ask for no TLS.
     pub fn new(files: &ServerTls) -> Result<Option<Self>> {
-        if let ServerTls { cert_file: None, key_file: None, client_ca_file: None, client_name: None } = files {
+        if let ServerTls {
+            cert_file: None,
+            key_file: None,
+            client_ca_file: None,
+            client_name: None,
+        } = files
+        {
             return Ok(None);
         }
-        ensure!(files.client_name.is_none() || files.client_ca_file.is_some(), "client_name needs client_ca_file");
-        let client_name = files.client_name.clone().map(ServerName::try_from).transpose();
+        ensure!(
+            files.client_name.is_none() || files.client_ca_file.is_some(),
+            "client_name needs client_ca_file"
+        );
+        let client_name = files
+            .client_name
+            .clone()
+            .map(ServerName::try_from)
+            .transpose();
         let pem = Pem::read(files)?;
         Ok(Some(Self {
             files: files.clone(),
@@ -79,15 +95,27 @@ impl Tls {
             Ok(())
         });
         if let Err(error) = reloaded {
-            warn_throttled!(error = format!("{error:#}"), "keeping the last good TLS certificates");
+            warn_throttled!(
+                error = format!("{error:#}"),
+                "keeping the last good TLS certificates"
+            );
         }
     }
 
-    pub async fn accept<S: AsyncRead + AsyncWrite + Unpin>(&self, stream: S) -> Result<TlsStream<S>> {
-        let stream = TlsAcceptor::from(self.config.load_full()).accept(stream).await?;
+    pub async fn accept<S: AsyncRead + AsyncWrite + Unpin>(
+        &self,
+        stream: S,
+    ) -> Result<TlsStream<S>> {
+        let stream = TlsAcceptor::from(self.config.load_full())
+            .accept(stream)
+            .await?;
         if let Some(name) = &self.client_name {
-            let certificate =
-                stream.get_ref().1.peer_certificates().and_then(<[_]>::first).context("no certificate")?;
+            let certificate = stream
+                .get_ref()
+                .1
+                .peer_certificates()
+                .and_then(<[_]>::first)
+                .context("no certificate")?;
             rustls::client::verify_server_name(&ParsedCertificate::try_from(certificate)?, name)?;
         }
         Ok(stream)
@@ -99,7 +127,11 @@ impl Pem {
         let (Some(cert), Some(key)) = (&files.cert_file, &files.key_file) else {
             bail!("both cert_file and key_file are needed")
         };
-        Ok(Self { cert: read(cert)?, key: read(key)?, client_ca: files.client_ca_file.as_ref().map(read).transpose()? })
+        Ok(Self {
+            cert: read(cert)?,
+            key: read(key)?,
+            client_ca: files.client_ca_file.as_ref().map(read).transpose()?,
+        })
     }
 
     fn config(&self) -> Result<ServerConfig> {
@@ -107,17 +139,24 @@ impl Pem {
             None => WebPkiClientVerifier::no_client_auth(),
             Some(pem) => {
                 let mut roots = RootCertStore::empty();
-                roots.add_parsable_certificates(certificates(pem).context("client_ca_file is not PEM")?);
+                roots.add_parsable_certificates(
+                    certificates(pem).context("client_ca_file is not PEM")?,
+                );
                 WebPkiClientVerifier::builder_with_provider(roots.into(), provider().into())
                     .build()
                     .context("client_ca_file holds no certificate")?
             }
         };
-        let key = PrivateKeyDer::from_pem_slice(&self.key).ok().context("key_file holds no PEM private key")?;
+        let key = PrivateKeyDer::from_pem_slice(&self.key)
+            .ok()
+            .context("key_file holds no PEM private key")?;
         let mut config = ServerConfig::builder_with_provider(provider().into())
             .with_safe_default_protocol_versions()?
             .with_client_cert_verifier(verifier)
-            .with_single_cert(certificates(&self.cert).context("cert_file is not PEM")?, key)
+            .with_single_cert(
+                certificates(&self.cert).context("cert_file is not PEM")?,
+                key,
+            )
             .context("cert_file and key_file are not a certificate and its key")?;
         config.alpn_protocols = vec![b"h2".to_vec()];
         Ok(config)

@@ -45,16 +45,28 @@ impl Worker {
         ended: CancellationToken,
         decider: impl FnOnce() -> Decider,
     ) -> Result<Arc<Self>> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?;
         let handle = runtime.handle().clone();
-        std::thread::Builder::new().name("decider".to_owned()).spawn(move || runtime.block_on(ended.cancelled()))?;
+        std::thread::Builder::new()
+            .name("decider".to_owned())
+            .spawn(move || runtime.block_on(ended.cancelled()))?;
         let _entered = handle.enter();
-        Ok(Arc::new(Self { decider: decider(), shared, runtime: handle.clone() }))
+        Ok(Arc::new(Self {
+            decider: decider(),
+            shared,
+            runtime: handle.clone(),
+        }))
     }
 
     /// A worker on the calling thread's runtime.
     pub fn here(shared: Arc<Shared>, decider: Decider) -> Arc<Self> {
-        Arc::new(Self { decider, shared, runtime: Handle::current() })
+        Arc::new(Self {
+            decider,
+            shared,
+            runtime: Handle::current(),
+        })
     }
 }
 
@@ -77,8 +89,14 @@ impl Protocol<Arc<Worker>> {
 }
 
 /// Hands each connection to the worker that has the fewest from this listener, until the server closes.
-pub(super) async fn accept(listener: Listener, workers: Vec<(Arc<Worker>, Protocol)>, shared: Arc<Shared>) {
-    let places = Arc::new(Semaphore::new(shared.connections.max.min(Semaphore::MAX_PERMITS)));
+pub(super) async fn accept(
+    listener: Listener,
+    workers: Vec<(Arc<Worker>, Protocol)>,
+    shared: Arc<Shared>,
+) {
+    let places = Arc::new(Semaphore::new(
+        shared.connections.max.min(Semaphore::MAX_PERMITS),
+    ));
     let loads: Arc<[AtomicUsize]> = workers.iter().map(|_| AtomicUsize::new(0)).collect();
     while let Some(accepted) = shared.closing.run_until_cancelled(listener.accept()).await {
         let socket = match accepted {
@@ -91,10 +109,15 @@ pub(super) async fn accept(listener: Listener, workers: Vec<(Arc<Worker>, Protoc
             }
         };
         let Ok(place) = places.clone().try_acquire_owned() else {
-            warn_throttled!(max = shared.connections.max, "refusing a connection, as too many are open");
+            warn_throttled!(
+                max = shared.connections.max,
+                "refusing a connection, as too many are open"
+            );
             continue;
         };
-        let chosen = (0..workers.len()).min_by_key(|index| loads[*index].load(Ordering::Relaxed)).unwrap_or_default();
+        let chosen = (0..workers.len())
+            .min_by_key(|index| loads[*index].load(Ordering::Relaxed))
+            .unwrap_or_default();
         loads[chosen].fetch_add(1, Ordering::Relaxed);
         let ((worker, protocol), loads) = (workers[chosen].clone(), loads.clone());
         let connection = async move {
@@ -104,26 +127,42 @@ pub(super) async fn accept(listener: Listener, workers: Vec<(Arc<Worker>, Protoc
             loads[chosen].fetch_sub(1, Ordering::Relaxed);
             drop(place);
         };
-        shared.open_connections.spawn_on(connection, &workers[chosen].0.runtime);
+        shared
+            .open_connections
+            .spawn_on(connection, &workers[chosen].0.runtime);
     }
 }
 
 async fn serve_socket(socket: Socket, protocol: Protocol, worker: &Arc<Worker>) -> Result<()> {
     match socket {
-        Socket::Tcp(stream) => serve(tokio::net::TcpStream::from_std(stream)?, protocol, worker).await,
-        Socket::Unix(stream) => serve(tokio::net::UnixStream::from_std(stream)?, protocol, worker).await,
+        Socket::Tcp(stream) => {
+            serve(tokio::net::TcpStream::from_std(stream)?, protocol, worker).await
+        }
+        Socket::Unix(stream) => {
+            serve(tokio::net::UnixStream::from_std(stream)?, protocol, worker).await
+        }
     }
 }
 
-async fn serve(io: impl AsyncRead + AsyncWrite + Unpin, protocol: Protocol, worker: &Arc<Worker>) -> Result<()> {
+async fn serve(
+    io: impl AsyncRead + AsyncWrite + Unpin,
+    protocol: Protocol,
+    worker: &Arc<Worker>,
+) -> Result<()> {
     match (protocol, &worker.shared.tls) {
         (Protocol::Http(router), _) => Box::pin(http::serve(io, router, false, worker)).await,
-        (Protocol::DecidingHttp(router), _) => Box::pin(http::serve(io, router, true, worker)).await,
+        (Protocol::DecidingHttp(router), _) => {
+            Box::pin(http::serve(io, router, true, worker)).await
+        }
         (Protocol::Grpc, None) => Box::pin(grpc::serve(io, worker)).await,
         (Protocol::Grpc, Some(tls)) => {
-            let handshake =
-                Box::pin(tokio::time::timeout(worker.shared.connections.read_timeout, tls.accept(io))).await?;
-            let stream = handshake.inspect_err(|error| warn_throttled!(%error, "a TLS handshake failed"))?;
+            let handshake = Box::pin(tokio::time::timeout(
+                worker.shared.connections.read_timeout,
+                tls.accept(io),
+            ))
+            .await?;
+            let stream =
+                handshake.inspect_err(|error| warn_throttled!(%error, "a TLS handshake failed"))?;
             Box::pin(grpc::serve(stream, worker)).await
         }
     }

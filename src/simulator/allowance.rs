@@ -25,8 +25,14 @@ pub struct Allowance {
 
 impl Allowance {
     pub(super) fn check(&self) -> Result<()> {
-        ensure!((1..=MAX_COUNT).contains(&self.limit), "the limit must be from 1 to 10^15");
-        ensure!((1..=MAX_COUNT).contains(&self.capacity()), "the burst is the whole capacity, from 1 to 10^15");
+        ensure!(
+            (1..=MAX_COUNT).contains(&self.limit),
+            "the limit must be from 1 to 10^15"
+        );
+        ensure!(
+            (1..=MAX_COUNT).contains(&self.capacity()),
+            "the burst is the whole capacity, from 1 to 10^15"
+        );
         Ok(())
     }
 
@@ -55,7 +61,13 @@ impl Allowance {
 
 impl fmt::Display for Allowance {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{} per {}, with a capacity of {} for buckets", self.limit, self.period, self.capacity())
+        write!(
+            formatter,
+            "{} per {}, with a capacity of {} for buckets",
+            self.limit,
+            self.period,
+            self.capacity()
+        )
     }
 }
 
@@ -64,5 +76,7 @@ fn write_period<S: Serializer>(period: &Period, serializer: S) -> Result<S::Ok, 
 }
 
 fn read_period<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Period, D::Error> {
-    String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+    String::deserialize(deserializer)?
+        .parse()
+        .map_err(serde::de::Error::custom)
 }

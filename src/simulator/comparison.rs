@@ -50,23 +50,45 @@ pub struct Summary {
 }
 
 impl Comparison {
-    pub const COLUMNS: [&str; 8] =
-        ["Algorithm", "Accepted", "Throttled", "Absorbed", "Most in a period", "Delay mean / max", "State", "Time"];
+    pub const COLUMNS: [&str; 8] = [
+        "Algorithm",
+        "Accepted",
+        "Throttled",
+        "Absorbed",
+        "Most in a period",
+        "Delay mean / max",
+        "State",
+        "Time",
+    ];
 
     /// A workload that may send more than `most_requests` is refused.
     pub fn new(allowance: Allowance, traffic: &Traffic, most_requests: u64) -> Result<Self> {
         allowance.check()?;
         let workload = Workload::new(traffic, &allowance, most_requests)?;
-        let runs: Vec<_> = Algorithm::ALL.map(|algorithm| Run::new(allowance.under(algorithm), &workload)).into();
-        let results = runs.iter().map(|run| Summary::of(run, workload.requests)).collect();
-        Ok(Self { allowance, workload, results, notes: notes(&allowance), runs })
+        let runs: Vec<_> = Algorithm::ALL
+            .map(|algorithm| Run::new(allowance.under(algorithm), &workload))
+            .into();
+        let results = runs
+            .iter()
+            .map(|run| Summary::of(run, workload.requests))
+            .collect();
+        Ok(Self {
+            allowance,
+            workload,
+            results,
+            notes: notes(&allowance),
+            runs,
+        })
     }
 }
 
 impl Report for Comparison {
     fn write(&self, document: &mut impl Document) {
         document.title("Rate-limit algorithms compared");
-        document.list([format!("Limit: {}.", self.allowance), format!("Workload: {}.", self.workload)]);
+        document.list([
+            format!("Limit: {}.", self.allowance),
+            format!("Workload: {}.", self.workload),
+        ]);
         document.table(Self::COLUMNS, self.results.iter().map(Summary::cells));
         document.list(self.notes.iter().cloned());
         document.heading("Why so many passed");
@@ -97,11 +119,20 @@ fn notes(allowance: &Allowance) -> Vec<String> {
 impl Summary {
     fn of(run: &Run, clients: u64) -> Self {
         let (algorithm, period) = (run.limit.algorithm, run.limit.period.micros());
-        let mut passed_at: Vec<_> = run.accepted().map(|reply| reply.at.saturating_add(reply.delay)).collect();
-        let (accepted, peak_per_period) = (passed_at.len() as u64, most_within(&passed_at, period) as u64);
+        let mut passed_at: Vec<_> = run
+            .accepted()
+            .map(|reply| reply.at.saturating_add(reply.delay))
+            .collect();
+        let (accepted, peak_per_period) = (
+            passed_at.len() as u64,
+            most_within(&passed_at, period) as u64,
+        );
         let delays = || run.accepted().map(|reply| reply.delay);
         let mean = delays().map(u128::from).sum::<u128>() / u128::from(accepted.max(1));
-        let (mean, longest) = (mean.try_into().unwrap_or(Micros::MAX), delays().max().unwrap_or_default());
+        let (mean, longest) = (
+            mean.try_into().unwrap_or(Micros::MAX),
+            delays().max().unwrap_or_default(),
+        );
         let (entries, complexity) = if algorithm == Algorithm::SlidingWindowLog {
             // Requests of the same microsecond share an entry.
             passed_at.dedup();
@@ -133,8 +164,15 @@ impl Summary {
             self.accepted.to_string(),
             self.throttled.to_string(),
             percent(self.absorbed),
-            format!("{} ({:.2}x limit)", self.peak_per_period, self.peak_to_limit),
-            if longest == 0 { "none".to_owned() } else { format!("{} / {}", duration(mean), duration(longest)) },
+            format!(
+                "{} ({:.2}x limit)",
+                self.peak_per_period, self.peak_to_limit
+            ),
+            if longest == 0 {
+                "none".to_owned()
+            } else {
+                format!("{} / {}", duration(mean), duration(longest))
+            },
             format!("{} B", self.state_bytes),
             self.complexity.to_owned(),
         ]

@@ -9,8 +9,16 @@ pub(super) fn explain(run: &Run) -> String {
     let (accepted, sent) = (run.accepted().count() as u64, run.replies.len() as u64);
     let reason = match run.limit.algorithm {
         _ if accepted == sent => {
-            let least = run.replies.iter().map(|reply| reply.remaining).min().unwrap_or_default();
-            format!("at the busiest moment, {least} of the capacity of {} remained", run.limit.capacity)
+            let least = run
+                .replies
+                .iter()
+                .map(|reply| reply.remaining)
+                .min()
+                .unwrap_or_default();
+            format!(
+                "at the busiest moment, {least} of the capacity of {} remained",
+                run.limit.capacity
+            )
         }
         Algorithm::FixedWindow => fixed_window(run),
         Algorithm::SlidingWindowLog => sliding_log(run, accepted),
@@ -18,20 +26,30 @@ pub(super) fn explain(run: &Run) -> String {
         _ => bucket(run, accepted),
     };
     let held = match run.replies.iter().map(|reply| reply.delay).max() {
-        Some(longest @ 1..) => format!(" Each waited for its turn, the longest for {}.", duration(longest)),
+        Some(longest @ 1..) => format!(
+            " Each waited for its turn, the longest for {}.",
+            duration(longest)
+        ),
         _ => String::new(),
     };
-    format!("{accepted} of {} passed: {reason}.{held}", count(sent, "request"))
+    format!(
+        "{accepted} of {} passed: {reason}.{held}",
+        count(sent, "request")
+    )
 }
 
 fn bucket(run: &Run, accepted: u64) -> String {
     let ((first, last), limit) = (run.span(), &run.limit);
     let regained = accepted as f64 + run.final_level - limit.capacity as f64;
-    let spilled = (last - first) as f64 * limit.count as f64 / limit.period.micros() as f64 - regained;
+    let spilled =
+        (last - first) as f64 * limit.count as f64 / limit.period.micros() as f64 - regained;
     let spilled = if spilled < 0.01 {
         String::new()
     } else {
-        format!("; another {} came while it was full, and were lost", decimal(spilled, 2))
+        format!(
+            "; another {} came while it was full, and were lost",
+            decimal(spilled, 2)
+        )
     };
     format!(
         "the bucket began with {}, regained {} in {} at one every {}, and ended with {}{spilled}",
@@ -45,16 +63,23 @@ fn bucket(run: &Run, accepted: u64) -> String {
 
 fn windows(run: &Run) -> impl Iterator<Item = &[Reply]> {
     let period = run.limit.period.micros();
-    run.replies.chunk_by(move |left, right| left.at / period == right.at / period)
+    run.replies
+        .chunk_by(move |left, right| left.at / period == right.at / period)
 }
 
 fn fixed_window(run: &Run) -> String {
     let (limit, period) = (run.limit.count, run.limit.period);
-    let filled = windows(run).filter(|window| window.len() as u64 >= limit).count();
+    let filled = windows(run)
+        .filter(|window| window.len() as u64 >= limit)
+        .count();
     match windows(run).count() {
-        1 => format!("all fell in one window of {period}, which admits {limit} and then nothing until it ends"),
+        1 => format!(
+            "all fell in one window of {period}, which admits {limit} and then nothing until it ends"
+        ),
         all => {
-            format!("they fell in {all} windows of {period}, each of which admits {limit} afresh, and filled {filled}")
+            format!(
+                "they fell in {all} windows of {period}, each of which admits {limit} afresh, and filled {filled}"
+            )
         }
     }
 }
@@ -63,7 +88,10 @@ fn sliding_log(run: &Run, accepted: u64) -> String {
     let ((first, last), limit) = (run.span(), &run.limit);
     let freed = accepted as f64 + run.final_level - limit.count as f64;
     let (places, time) = (count(limit.count, "place"), duration(last - first));
-    format!("each takes one of {places} for exactly {}, and in {time}, {freed} came free again", limit.period)
+    format!(
+        "each takes one of {places} for exactly {}, and in {time}, {freed} came free again",
+        limit.period
+    )
 }
 
 fn sliding_counter(run: &Run, refused: u64) -> String {
@@ -73,11 +101,16 @@ fn sliding_counter(run: &Run, refused: u64) -> String {
             *admitted += u64::from(reply.allowed);
             Some(*admitted - u64::from(reply.allowed))
         });
-        admitted_before.filter(|admitted| *admitted == limit).count() as u64
+        admitted_before
+            .filter(|admitted| *admitted == limit)
+            .count() as u64
     };
     let own: u64 = windows(run).map(refused_when_full).sum();
     let by_own = format!("{own} were refused by a window that had already admitted its {limit}");
-    let by_last = format!("{} were refused while the last window's fading count filled the rest", refused - own);
+    let by_last = format!(
+        "{} were refused while the last window's fading count filled the rest",
+        refused - own
+    );
     match own {
         0 => by_last,
         _ if own == refused => by_own,

@@ -39,11 +39,29 @@ pub struct Stepped {
 pub struct Playgrounds(IndexMap<u32, Gate>);
 
 impl Playgrounds {
-    pub fn step(&mut self, Step { id, algorithm, allowance, requests, now }: Step) -> Result<Stepped> {
+    pub fn step(
+        &mut self,
+        Step {
+            id,
+            algorithm,
+            allowance,
+            requests,
+            now,
+        }: Step,
+    ) -> Result<Stepped> {
         let limit = allowance.usable_under(algorithm)?;
-        ensure!(requests.len() <= MOST_REQUESTS_IN_A_STEP, "a step takes at most {MOST_REQUESTS_IN_A_STEP} requests");
-        ensure!(requests.iter().chain([&now, &LATEST]).is_sorted(), "times must be in order, and within 100 years");
-        let kept = self.0.shift_remove(&id).filter(|gate| *gate.limit() == limit);
+        ensure!(
+            requests.len() <= MOST_REQUESTS_IN_A_STEP,
+            "a step takes at most {MOST_REQUESTS_IN_A_STEP} requests"
+        );
+        ensure!(
+            requests.iter().chain([&now, &LATEST]).is_sorted(),
+            "times must be in order, and within 100 years"
+        );
+        let kept = self
+            .0
+            .shift_remove(&id)
+            .filter(|gate| *gate.limit() == limit);
         let mut gate = kept.unwrap_or_else(|| Gate::new(limit));
         let stepped = Stepped {
             replies: requests.into_iter().map(|at| gate.ask(at)).collect(),

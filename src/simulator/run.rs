@@ -31,7 +31,10 @@ pub(super) struct Gate {
 
 impl Gate {
     pub fn new(limit: Limit) -> Self {
-        Self { counter: Counter::new(limit.algorithm), terms: Terms::spend(limit, 1) }
+        Self {
+            counter: Counter::new(limit.algorithm),
+            terms: Terms::spend(limit, 1),
+        }
     }
 
     pub fn limit(&self) -> &Limit {
@@ -43,15 +46,38 @@ impl Gate {
         let fits = self.counter.snapshot(terms, now).fits(terms, now);
         self.counter.record(terms, fits, now);
         let snapshot = self.counter.snapshot(terms, now);
-        let standing = Answer::Read(Reading { fits, spent: fits, snapshot, now }).standing(terms);
-        let (remaining, reset) = standing.map_or((0, 0), |at| (at.remaining, whole_seconds(at.reset_after)));
-        let (retry_after, delay) = if fits { (None, snapshot.delay(terms)) } else { (Some(reset), 0) };
-        Reply { at: now, allowed: fits, limit: terms.limit.capacity, remaining, reset, retry_after, delay }
+        let standing = Answer::Read(Reading {
+            fits,
+            spent: fits,
+            snapshot,
+            now,
+        })
+        .standing(terms);
+        let (remaining, reset) =
+            standing.map_or((0, 0), |at| (at.remaining, whole_seconds(at.reset_after)));
+        let (retry_after, delay) = if fits {
+            (None, snapshot.delay(terms))
+        } else {
+            (Some(reset), 0)
+        };
+        Reply {
+            at: now,
+            allowed: fits,
+            limit: terms.limit.capacity,
+            remaining,
+            reset,
+            retry_after,
+            delay,
+        }
     }
 
     /// The tokens, or places, that are free.
     pub fn level(&self, now: Micros) -> f64 {
-        self.limit().capacity as f64 - self.counter.snapshot(&self.terms, now).usage(self.limit(), now)
+        self.limit().capacity as f64
+            - self
+                .counter
+                .snapshot(&self.terms, now)
+                .usage(self.limit(), now)
     }
 }
 
@@ -67,17 +93,29 @@ pub struct Run {
 impl Run {
     pub(super) fn new(limit: Limit, workload: &Workload) -> Self {
         let (mut gate, mut replies, mut final_level) = (Gate::new(limit.clone()), Vec::new(), 0.0);
-        let first_tries = workload.arrivals.iter().enumerate().map(|(client, at)| Reverse((*at, client, 0)));
+        let first_tries = workload
+            .arrivals
+            .iter()
+            .enumerate()
+            .map(|(client, at)| Reverse((*at, client, 0)));
         let mut due: BinaryHeap<_> = first_tries.collect();
         while let Some(Reverse((at, client, attempt))) = due.pop() {
             let reply = gate.ask(at);
             if let Some(wait) = reply.retry_after.filter(|_| attempt < workload.retries) {
-                due.push(Reverse((at + wait * SECOND + workload.jitter(client, attempt), client, attempt + 1)));
+                due.push(Reverse((
+                    at + wait * SECOND + workload.jitter(client, attempt),
+                    client,
+                    attempt + 1,
+                )));
             }
             replies.push(reply);
             final_level = gate.level(at);
         }
-        Self { limit, replies, final_level }
+        Self {
+            limit,
+            replies,
+            final_level,
+        }
     }
 
     pub(super) fn accepted(&self) -> impl Iterator<Item = &Reply> {

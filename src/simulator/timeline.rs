@@ -27,7 +27,11 @@ pub struct Timeline {
 impl Timeline {
     pub fn of(run: &Run) -> Self {
         let (from, last) = run.span();
-        let mut timeline = Self { from, until: last.max(from + 1), svg: String::new() };
+        let mut timeline = Self {
+            from,
+            until: last.max(from + 1),
+            svg: String::new(),
+        };
         let capacity = run.limit.capacity;
         timeline.svg = format!(
             r#"<svg xmlns="http://www.w3.org/2000/svg" class="timeline" width="100%" height="252" aria-hidden="true">
@@ -60,17 +64,30 @@ impl Timeline {
     fn window_ends(&self, run: &Run) -> String {
         let period = run.limit.period.micros();
         let (first, last) = (self.from / period, self.until / period);
-        let shown = if last - first <= MOST_WINDOWS { first..last } else { 0..0 };
-        shown.map(|window| self.line("window", (window + 1) * period, 20, 228)).collect()
+        let shown = if last - first <= MOST_WINDOWS {
+            first..last
+        } else {
+            0..0
+        };
+        shown
+            .map(|window| self.line("window", (window + 1) * period, 20, 228))
+            .collect()
     }
 
     fn verdicts(&self, run: &Run) -> String {
         let column = ((self.until - self.from) / COLUMNS).max(1);
         let lane = |allowed, class, top, bottom| {
-            let mut times: Vec<_> =
-                run.replies.iter().filter(|reply| reply.allowed == allowed).map(|reply| reply.at).collect();
+            let mut times: Vec<_> = run
+                .replies
+                .iter()
+                .filter(|reply| reply.allowed == allowed)
+                .map(|reply| reply.at)
+                .collect();
             times.dedup_by_key(|at| *at / column);
-            times.into_iter().map(|at| self.line(class, at, top, bottom)).collect::<String>()
+            times
+                .into_iter()
+                .map(|at| self.line(class, at, top, bottom))
+                .collect::<String>()
         };
         lane(true, "allowed", 25, 47) + &lane(false, "refused", 57, 79)
     }
@@ -102,7 +119,8 @@ impl Timeline {
     fn ticks(&self) -> String {
         let least = (self.until - self.from) / MOST_TICKS + 1;
         let (unit, symbol) = unit_for(self.until);
-        let mut steps = (0..8).flat_map(|zeros| [1, 2, 5].map(|digit| digit * 10_u64.pow(zeros) * unit / 1_000));
+        let mut steps = (0..8)
+            .flat_map(|zeros| [1, 2, 5].map(|digit| digit * 10_u64.pow(zeros) * unit / 1_000));
         let step = steps.find(|step| *step >= least).unwrap_or(least);
         let tick = |at: Micros| {
             let x = self.percent(at);
@@ -112,9 +130,13 @@ impl Timeline {
                 _ => "middle",
             };
             let time = decimal(at as f64 / unit as f64, 3);
-            let label = format!(r#"<text x="{x:.2}%" y="246" text-anchor="{anchor}">{time}{symbol}</text>"#);
+            let label = format!(
+                r#"<text x="{x:.2}%" y="246" text-anchor="{anchor}">{time}{symbol}</text>"#
+            );
             self.line("axis", at, 228, 233) + &label
         };
-        (self.from.div_ceil(step)..=self.until / step).map(|index| tick(index * step)).collect()
+        (self.from.div_ceil(step)..=self.until / step)
+            .map(|index| tick(index * step))
+            .collect()
     }
 }

@@ -10,7 +10,11 @@ pub(super) fn seconds(time: Micros) -> f64 {
 /// With at most so many decimals, and no zeros at their end.
 pub(super) fn decimal(number: f64, decimals: usize) -> String {
     let text = format!("{:.decimals$}", number.max(0.0));
-    if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.').to_owned() } else { text }
+    if text.contains('.') {
+        text.trim_end_matches('0').trim_end_matches('.').to_owned()
+    } else {
+        text
+    }
 }
 
 /// The length and symbol of the unit that reads best.

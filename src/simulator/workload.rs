@@ -69,7 +69,8 @@ pub struct Workload {
 impl Workload {
     /// `most` bounds the requests together with every retry that they might make.
     pub(super) fn new(traffic: &Traffic, allowance: &Allowance, most: u64) -> Result<Self> {
-        let (Traffic { preset, seed, .. }, limit, refill) = (*traffic, allowance.limit, allowance.per_second());
+        let (Traffic { preset, seed, .. }, limit, refill) =
+            (*traffic, allowance.limit, allowance.per_second());
         let (requests, rate, retries) = match preset {
             Preset::FlashBurst => (80, 5.0, 0),
             Preset::Steady => (4 * limit, 0.8 * refill, 0),
@@ -78,33 +79,64 @@ impl Workload {
             Preset::Poisson => (10 * limit, refill, 0),
             Preset::Retry => (6 * limit, 2.0 * refill, 3),
         };
-        let (requests, rate) = (traffic.requests.unwrap_or(requests), traffic.rate.unwrap_or(rate));
+        let (requests, rate) = (
+            traffic.requests.unwrap_or(requests),
+            traffic.rate.unwrap_or(rate),
+        );
         let retries = traffic.retries.unwrap_or(retries);
         ensure!(requests > 0, "a workload needs at least 1 request");
-        ensure!(rate > 0.0 && rate.is_finite(), "the rate must be a number above 0");
-        ensure!(retries <= MOST_RETRIES, "a client may retry at most {MOST_RETRIES} times");
+        ensure!(
+            rate > 0.0 && rate.is_finite(),
+            "the rate must be a number above 0"
+        );
+        ensure!(
+            retries <= MOST_RETRIES,
+            "a client may retry at most {MOST_RETRIES} times"
+        );
         let tries = requests.saturating_mul(1 + u64::from(retries));
         ensure!(
             tries <= most,
             "this workload may send {tries} requests, and at most {most} are simulated; set fewer requests"
         );
         let gap = SECOND as f64 / rate;
-        ensure!(requests as f64 * gap <= LONGEST as f64, "this workload lasts over 100 years; set a higher rate");
+        ensure!(
+            requests as f64 * gap <= LONGEST as f64,
+            "this workload lasts over 100 years; set a higher rate"
+        );
 
-        let (half, period) = (whole(requests as f64 * gap / 2.0), allowance.period.micros());
-        let start = if preset == Preset::Boundary { half.next_multiple_of(period) - half } else { 0 };
+        let (half, period) = (
+            whole(requests as f64 * gap / 2.0),
+            allowance.period.micros(),
+        );
+        let start = if preset == Preset::Boundary {
+            half.next_multiple_of(period) - half
+        } else {
+            0
+        };
         let (mut random, mut gaps) = (fastrand::Rng::with_seed(seed), 0.0);
         let arrivals = (0..requests).map(|_| {
             let at = start + whole(gaps * gap);
-            gaps += if preset.is_random() { -(1.0 - random.f64()).ln() } else { 1.0 };
+            gaps += if preset.is_random() {
+                -(1.0 - random.f64()).ln()
+            } else {
+                1.0
+            };
             at
         });
-        Ok(Self { preset, requests, rate, retries, seed, arrivals: arrivals.collect() })
+        Ok(Self {
+            preset,
+            requests,
+            rate,
+            retries,
+            seed,
+            arrivals: arrivals.collect(),
+        })
     }
 
     /// What a client adds to `Retry-After`, under every algorithm alike.
     pub(super) fn jitter(&self, client: usize, attempt: u8) -> Micros {
-        fastrand::Rng::with_seed(self.seed ^ ((client as u64) << 8 | u64::from(attempt))).u64(..SECOND)
+        fastrand::Rng::with_seed(self.seed ^ ((client as u64) << 8 | u64::from(attempt)))
+            .u64(..SECOND)
     }
 }
 
@@ -117,23 +149,45 @@ impl Preset {
 impl fmt::Display for Workload {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let length = self.arrivals[self.arrivals.len() - 1] - self.arrivals[0];
-        write!(formatter, "{} over {}, ", count(self.requests, "request"), duration(length))?;
+        write!(
+            formatter,
+            "{} over {}, ",
+            count(self.requests, "request"),
+            duration(length)
+        )?;
         if self.preset.is_random() {
-            write!(formatter, "at random and {} a second on average (seed {})", decimal(self.rate, 4), self.seed)?;
+            write!(
+                formatter,
+                "at random and {} a second on average (seed {})",
+                decimal(self.rate, 4),
+                self.seed
+            )?;
         } else {
-            write!(formatter, "one each {}", duration(whole(SECOND as f64 / self.rate)))?;
+            write!(
+                formatter,
+                "one each {}",
+                duration(whole(SECOND as f64 / self.rate))
+            )?;
         }
         if self.preset == Preset::Boundary {
             write!(formatter, ", across the end of a window")?;
         }
         if self.retries > 0 {
-            write!(formatter, "; a refused client tries again up to {}", count(self.retries, "time"))?;
+            write!(
+                formatter,
+                "; a refused client tries again up to {}",
+                count(self.retries, "time")
+            )?;
         }
         Ok(())
     }
 }
 
-#[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "it is positive, and within `LONGEST`")]
+#[expect(
+    clippy::cast_possible_truncation,
+    clippy::cast_sign_loss,
+    reason = "it is positive, and within `LONGEST`"
+)]
 fn whole(micros: f64) -> Micros {
     micros.round() as Micros
 }

@@ -31,7 +31,14 @@ pub type Charges = Vec<Charge>;
 impl Charge {
     /// This charge in a call that holds only part of its request, and so cannot know whether every quota is exhausted.
     pub fn in_part(&self) -> Self {
-        Self { role: if self.role == Role::Quota { Role::Shadow } else { self.role }, ..self.clone() }
+        Self {
+            role: if self.role == Role::Quota {
+                Role::Shadow
+            } else {
+                self.role
+            },
+            ..self.clone()
+        }
     }
 
     /// Tells each charge what earlier ones in the request ask of the same counter.
@@ -86,7 +93,11 @@ impl Ruling {
             }
         }
         let quotas_exhausted = quota_has_room == Some(false);
-        Self { admitted: !refused && !quotas_exhausted, quotas_exhausted, descriptor_fits }
+        Self {
+            admitted: !refused && !quotas_exhausted,
+            quotas_exhausted,
+            descriptor_fits,
+        }
     }
 
     /// A descriptor without room counts as refused even where the request passes, as it would if it were enforced.

@@ -18,7 +18,12 @@ pub(super) struct DenseMap<V> {
 
 impl<V> DenseMap<V> {
     pub fn new(expected: usize) -> Self {
-        Self { entries: Vec::new(), places: HashTable::new(), hasher: Default::default(), expected }
+        Self {
+            entries: Vec::new(),
+            places: HashTable::new(),
+            hasher: Default::default(),
+            expected,
+        }
     }
 
     pub fn as_slice(&self) -> &[(CounterKey, V)] {
@@ -26,7 +31,9 @@ impl<V> DenseMap<V> {
     }
 
     pub fn place_of(&self, key: CounterKey) -> Option<usize> {
-        let found = self.places.find(self.hasher.hash_one(key), |place| self.entries[*place as usize].0 == key);
+        let found = self.places.find(self.hasher.hash_one(key), |place| {
+            self.entries[*place as usize].0 == key
+        });
         found.map(|place| *place as usize)
     }
 
@@ -43,7 +50,12 @@ impl<V> DenseMap<V> {
         if let Some(existing) = self.get_mut(key) {
             return Some(std::mem::replace(existing, value));
         }
-        let Self { entries, places, hasher, expected } = self;
+        let Self {
+            entries,
+            places,
+            hasher,
+            expected,
+        } = self;
         entries.reserve_exact(expected.saturating_sub(entries.len()));
         entries.push((key, value));
         let hash_at = |place: &u32| hasher.hash_one(entries[*place as usize].0);
@@ -54,12 +66,16 @@ impl<V> DenseMap<V> {
     /// The last entry takes its place.
     pub fn remove_at(&mut self, place: usize) -> V {
         let (key, value) = self.entries.swap_remove(place);
-        if let Ok(removed) = self.places.find_entry(self.hasher.hash_one(key), |found| *found as usize == place) {
+        if let Ok(removed) = self
+            .places
+            .find_entry(self.hasher.hash_one(key), |found| *found as usize == place)
+        {
             removed.remove();
         }
         if let Some((moved, _)) = self.entries.get(place)
-            && let Some(last) =
-                self.places.find_mut(self.hasher.hash_one(moved), |found| *found as usize == self.entries.len())
+            && let Some(last) = self.places.find_mut(self.hasher.hash_one(moved), |found| {
+                *found as usize == self.entries.len()
+            })
         {
             *last = narrow(place);
         }
@@ -70,7 +86,9 @@ impl<V> DenseMap<V> {
     pub fn shrink(&mut self) {
         if self.entries.len() < self.places.capacity() / 4 && self.places.capacity() > 256 {
             let old = std::mem::replace(self, Self::new(self.expected));
-            old.entries.into_iter().for_each(|(key, value)| drop(self.insert(key, value)));
+            old.entries
+                .into_iter()
+                .for_each(|(key, value)| drop(self.insert(key, value)));
         }
     }
 }
@@ -86,15 +104,23 @@ mod tests {
 
     #[test]
     fn agrees_with_a_hash_map_while_it_grows_and_shrinks() {
-        let (mut rng, mut map, mut model) =
-            (fastrand::Rng::with_seed(1), DenseMap::new(100), std::collections::HashMap::new());
+        let (mut rng, mut map, mut model) = (
+            fastrand::Rng::with_seed(1),
+            DenseMap::new(100),
+            std::collections::HashMap::new(),
+        );
         for step in 0..40_000 {
-            let (key, insertions) =
-                (CounterKey(rng.u128(..2_000).to_le_bytes()), if step % 20_000 < 10_000 { 9 } else { 0 });
+            let (key, insertions) = (
+                CounterKey(rng.u128(..2_000).to_le_bytes()),
+                if step % 20_000 < 10_000 { 9 } else { 0 },
+            );
             if rng.u8(..10) < insertions {
                 assert_eq!(map.insert(key, step), model.insert(key, step));
             } else {
-                assert_eq!(map.place_of(key).map(|place| map.remove_at(place)), model.remove(&key));
+                assert_eq!(
+                    map.place_of(key).map(|place| map.remove_at(place)),
+                    model.remove(&key)
+                );
             }
             map.shrink();
             assert_eq!(map.as_slice().len(), model.len());

@@ -21,7 +21,9 @@ pub struct MemorySettings {
 
 impl Default for MemorySettings {
     fn default() -> Self {
-        Self { max_counters: 2_000_000 }
+        Self {
+            max_counters: 2_000_000,
+        }
     }
 }
 
@@ -37,15 +39,22 @@ pub struct MemoryStore {
 
 impl MemoryStore {
     pub fn new(settings: &MemorySettings) -> Self {
-        Self { counters: Table::new(settings.max_counters) }
+        Self {
+            counters: Table::new(settings.max_counters),
+        }
     }
 
     /// One atomic decision. No reading is missing.
     pub fn decide(&self, charges: &[Charge], now: Micros) -> Readings {
-        let mut locked = self.counters.lock_all(charges.iter().map(|charge| charge.key));
+        let mut locked = self
+            .counters
+            .lock_all(charges.iter().map(|charge| charge.key));
         let fits = |Charge { key, terms, .. }: &Charge| {
             let counter = locked.shard(*key).get(*key);
-            counter.map(|counter| counter.snapshot(terms, now)).unwrap_or_default().fits(terms, now)
+            counter
+                .map(|counter| counter.snapshot(terms, now))
+                .unwrap_or_default()
+                .fits(terms, now)
         };
         let fits: SmallVec<[bool; 16]> = charges.iter().map(fits).collect();
         let ruling = Ruling::of(charges, |index| fits[index]);
@@ -59,7 +68,12 @@ impl MemoryStore {
             {
                 *worth = worth.max(WORTH_OF_REFUSED) + 1.0;
             }
-            Some(Reading { fits, spent, snapshot, now })
+            Some(Reading {
+                fits,
+                spent,
+                snapshot,
+                now,
+            })
         };
         charges.iter().enumerate().map(settle).collect()
     }
@@ -80,16 +94,25 @@ impl MemoryStore {
     }
 }
 
-fn record(shard: &mut Shard<Counter>, Charge { key, terms, .. }: &Charge, spent: bool, now: Micros) -> Snapshot {
+fn record(
+    shard: &mut Shard<Counter>,
+    Charge { key, terms, .. }: &Charge,
+    spent: bool,
+    now: Micros,
+) -> Snapshot {
     let limit = &terms.limit;
     let apply = |counter: &mut Counter| {
-        let lasts = counter.record(terms, spent, now).then(|| counter.empty_after(limit, now));
+        let lasts = counter
+            .record(terms, spent, now)
+            .then(|| counter.empty_after(limit, now));
         (counter.snapshot(terms, now), lasts)
     };
     let mut created = None;
-    let (snapshot, lasts) =
-        shard.update(*key, apply).unwrap_or_else(|| apply(created.insert(Counter::new(limit.algorithm))));
-    let share_in_use = || (snapshot.held(limit, now) as f32 / limit.capacity.max(1) as f32).min(2.0);
+    let (snapshot, lasts) = shard
+        .update(*key, apply)
+        .unwrap_or_else(|| apply(created.insert(Counter::new(limit.algorithm))));
+    let share_in_use =
+        || (snapshot.held(limit, now) as f32 / limit.capacity.max(1) as f32).min(2.0);
     match (lasts, created) {
         (None, _) => {}
         (Some(0), _) => shard.remove(*key),

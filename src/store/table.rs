@@ -48,7 +48,8 @@ struct Space {
 impl Space {
     fn resize(&self, before: usize, after: usize) {
         if before != after {
-            self.taken.fetch_add(after.wrapping_sub(before), Ordering::Relaxed);
+            self.taken
+                .fetch_add(after.wrapping_sub(before), Ordering::Relaxed);
         }
     }
 }
@@ -77,8 +78,16 @@ impl<V: Kept> Shard<V> {
 
     pub fn insert(&mut self, key: CounterKey, value: V, now: Micros, lasts: Micros, worth: f32) {
         let size = value.size();
-        let replaced = self.entries.insert(key, Entry { value, expires: expiry(now, lasts), worth });
-        self.space.resize(replaced.map_or(0, |replaced| replaced.value.size()), size);
+        let replaced = self.entries.insert(
+            key,
+            Entry {
+                value,
+                expires: expiry(now, lasts),
+                worth,
+            },
+        );
+        self.space
+            .resize(replaced.map_or(0, |replaced| replaced.value.size()), size);
         self.make_room(key, now);
     }
 
@@ -101,20 +110,36 @@ impl<V: Kept> Shard<V> {
     }
 
     fn remove_at(&mut self, index: usize) {
-        self.space.resize(self.entries.remove_at(index).value.size(), 0);
+        self.space
+            .resize(self.entries.remove_at(index).value.size(), 0);
     }
 
     /// Never evicts `kept`: a caller who could not get in would never be limited.
     fn make_room(&mut self, kept: CounterKey, now: Micros) {
         while self.space.taken.load(Ordering::Relaxed) > self.space.places {
             let length = self.entries.as_slice().len();
-            let sample = (0..EVICTION_SAMPLE.min(length))
-                .map(|index| if length > EVICTION_SAMPLE { fastrand::usize(..length) } else { index });
+            let sample = (0..EVICTION_SAMPLE.min(length)).map(|index| {
+                if length > EVICTION_SAMPLE {
+                    fastrand::usize(..length)
+                } else {
+                    index
+                }
+            });
             let rank = |index: usize| {
                 let (key, entry) = self.entries.as_slice().get(index)?;
-                (*key != kept).then_some((index, if entry.has_expired(now) { -1.0 } else { entry.worth }))
+                (*key != kept).then_some((
+                    index,
+                    if entry.has_expired(now) {
+                        -1.0
+                    } else {
+                        entry.worth
+                    },
+                ))
             };
-            let Some((index, worth)) = sample.filter_map(rank).min_by(|left, right| left.1.total_cmp(&right.1)) else {
+            let Some((index, worth)) = sample
+                .filter_map(rank)
+                .min_by(|left, right| left.1.total_cmp(&right.1))
+            else {
                 return;
             };
             self.evictions += u64::from(worth >= 0.0);
@@ -176,11 +201,22 @@ impl<V: Kept> Table<V> {
     pub fn new(places: usize) -> Self {
         // A small table has fewer shards, so that each has enough entries to choose from when it evicts.
         let shards = (places / 1024).clamp(1, SHARDS);
-        let space = Arc::new(Space { places, taken: AtomicUsize::new(0) });
+        let space = Arc::new(Space {
+            places,
+            taken: AtomicUsize::new(0),
+        });
         // A little over its share, since keys do not spread quite evenly.
         let expected = (places / shards).min(1 << 16) * 17 / 16;
-        let shard = || Shard { entries: DenseMap::new(expected), space: space.clone(), evictions: 0, sweep_cursor: 0 };
-        Self { shards: (0..shards).map(|_| Padded(Mutex::new(shard()))).collect(), hasher: Default::default() }
+        let shard = || Shard {
+            entries: DenseMap::new(expected),
+            space: space.clone(),
+            evictions: 0,
+            sweep_cursor: 0,
+        };
+        Self {
+            shards: (0..shards).map(|_| Padded(Mutex::new(shard()))).collect(),
+            hasher: Default::default(),
+        }
     }
 
     pub fn lock(&self, key: CounterKey) -> MutexGuard<'_, Shard<V>> {
@@ -192,21 +228,35 @@ impl<V: Kept> Table<V> {
         let mut indices: SmallVec<[usize; 16]> = keys.map(|key| self.shard_of(key)).collect();
         indices.sort_unstable();
         indices.dedup();
-        let guards = indices.into_iter().map(|index| (index, self.shards[index].0.lock())).collect();
-        Locked { table: self, guards }
+        let guards = indices
+            .into_iter()
+            .map(|index| (index, self.shards[index].0.lock()))
+            .collect();
+        Locked {
+            table: self,
+            guards,
+        }
     }
 
     /// Drops expired entries from a bounded stretch of each shard; repeated calls go round the whole table.
     pub fn sweep(&self, now: Micros) {
-        self.shards.iter().for_each(|shard| shard.0.lock().sweep_step(now));
+        self.shards
+            .iter()
+            .for_each(|shard| shard.0.lock().sweep_step(now));
     }
 
     pub fn entries(&self) -> usize {
-        self.shards.iter().map(|shard| shard.0.lock().entries.as_slice().len()).sum()
+        self.shards
+            .iter()
+            .map(|shard| shard.0.lock().entries.as_slice().len())
+            .sum()
     }
 
     /// How many live entries were dropped for lack of room.
     pub fn evictions(&self) -> u64 {
-        self.shards.iter().map(|shard| shard.0.lock().evictions).sum()
+        self.shards
+            .iter()
+            .map(|shard| shard.0.lock().evictions)
+            .sum()
     }
 }

@@ -20,8 +20,10 @@ impl Cluster {
     pub fn start() -> Self {
         let (folder, pki) = (TempDir::new().unwrap(), Pki::new());
         let file = |name| folder.path().join(name).display().to_string();
-        let (etcd_port, port, (certificate, key)) = (free_port(), free_port(), pki.issue("127.0.0.1"));
-        let [clients, peers] = [etcd_port, free_port()].map(|port| format!("http://127.0.0.1:{port}"));
+        let (etcd_port, port, (certificate, key)) =
+            (free_port(), free_port(), pki.issue("127.0.0.1"));
+        let [clients, peers] =
+            [etcd_port, free_port()].map(|port| format!("http://127.0.0.1:{port}"));
         let mut etcd = Process::spawn(Command::new("etcd").args([
             format!("--data-dir={}", file("etcd")),
             format!("--listen-client-urls={clients}"),
@@ -31,11 +33,21 @@ impl Cluster {
         wait_for_port(&mut etcd, etcd_port);
 
         let token = format!("{:x}", fastrand::u128(..));
-        write(file("tokens").as_ref(), format!("{token},admin,admin,system:masters\n"));
+        write(
+            file("tokens").as_ref(),
+            format!("{token},admin,admin,system:masters\n"),
+        );
         let mut server = Process::spawn(
             Command::new("kube-apiserver")
-                .args(["--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none"])
-                .args(["--service-cluster-ip-range=10.96.0.0/24", "--service-account-issuer=https://127.0.0.1"])
+                .args([
+                    "--bind-address=127.0.0.1",
+                    "--advertise-address=127.0.0.1",
+                    "--endpoint-reconciler-type=none",
+                ])
+                .args([
+                    "--service-cluster-ip-range=10.96.0.0/24",
+                    "--service-account-issuer=https://127.0.0.1",
+                ])
                 // No controller runs to create the default account.
                 .arg("--disable-admission-plugins=ServiceAccount")
                 .args([
@@ -61,28 +73,45 @@ impl Cluster {
         );
         write(kubeconfig.as_ref(), settings.to_string());
 
-        let cluster = Self { _processes: [server, etcd], kubeconfig, files: (folder, pki) };
+        let cluster = Self {
+            _processes: [server, etcd],
+            kubeconfig,
+            files: (folder, pki),
+        };
         wait_until("the API server is ready", || {
             Output::from(cluster.kubectl().args(["get", "--raw=/readyz"])).code == 0
         });
         succeed(cluster.kubectl().args(["create", "namespace", "penstock"]));
-        let modes = ["enforce", "warn"].map(|mode| format!("pod-security.kubernetes.io/{mode}=restricted"));
-        succeed(cluster.kubectl().args(["label", "namespace", "penstock"]).args(modes));
+        let modes =
+            ["enforce", "warn"].map(|mode| format!("pod-security.kubernetes.io/{mode}=restricted"));
+        succeed(
+            cluster
+                .kubectl()
+                .args(["label", "namespace", "penstock"])
+                .args(modes),
+        );
         cluster
     }
 
     fn kubectl(&self) -> Command {
         let mut command = Command::new("kubectl");
-        command.args(["--kubeconfig", &self.kubeconfig, "--warnings-as-errors"]).env("HOME", self.files.0.path());
+        command
+            .args(["--kubeconfig", &self.kubeconfig, "--warnings-as-errors"])
+            .env("HOME", self.files.0.path());
         command
     }
 
     /// An unknown field or a warning fails it.
     pub fn create(&self, objects: &[Value], dry_run: bool) -> Output {
         let file = NamedTempFile::new().unwrap();
-        write(file.path(), json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string());
+        write(
+            file.path(),
+            json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string(),
+        );
         let mut command = self.kubectl();
-        command.args(["create", "--validate=strict"]).args(dry_run.then_some("--dry-run=server"));
+        command
+            .args(["create", "--validate=strict"])
+            .args(dry_run.then_some("--dry-run=server"));
         command.arg("--filename").arg(file.path()).into()
     }
 
@@ -99,14 +128,30 @@ impl Cluster {
             },
         });
         assert_eq!(self.create(&[definition], false).stderr, "");
-        wait_until("the kind is served", || Output::from(self.kubectl().args(["get", &name])).code == 0);
+        wait_until("the kind is served", || {
+            Output::from(self.kubectl().args(["get", &name])).code == 0
+        });
     }
 
     /// Installs or upgrades the release, and returns what the server then holds.
     pub fn install(&self, values: &Value) -> Objects {
-        let output = helm(&["upgrade", "--install", "--kubeconfig", &self.kubeconfig, "penstock"], values);
+        let output = helm(
+            &[
+                "upgrade",
+                "--install",
+                "--kubeconfig",
+                &self.kubeconfig,
+                "penstock",
+            ],
+            values,
+        );
         assert_eq!((output.code, &*output.stderr), (0, ""));
-        let stored = succeed(self.kubectl().args(["get", "deployments,configmaps", "--output=json"])).json();
+        let stored =
+            succeed(
+                self.kubectl()
+                    .args(["get", "deployments,configmaps", "--output=json"]),
+            )
+            .json();
         Objects(list(&stored["items"]).to_vec())
     }
 }

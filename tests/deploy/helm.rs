@@ -15,7 +15,12 @@ pub fn helm(arguments: &[&str], values: &Value) -> Output {
     let file = NamedTempFile::new().unwrap();
     std::fs::write(&file, values.to_string()).unwrap();
     let mut command = Command::new("helm");
-    command.args(arguments).arg(path(CHART)).args(["--namespace", "penstock", "--values"]).arg(file.path()).into()
+    command
+        .args(arguments)
+        .arg(path(CHART))
+        .args(["--namespace", "penstock", "--values"])
+        .arg(file.path())
+        .into()
 }
 
 /// Turns on all that the chart can do.
@@ -24,7 +29,9 @@ pub fn everything() -> Value {
 }
 
 pub fn policy(limit: u32) -> Value {
-    let rule = format!("{{key: user, rate_limit: {{period: 24h, algorithm: gcra, requests_per_unit: {limit}}}}}");
+    let rule = format!(
+        "{{key: user, rate_limit: {{period: 24h, algorithm: gcra, requests_per_unit: {limit}}}}}"
+    );
     json!({"files": {"test.yaml": format!("domain: test\ndescriptors: [{rule}]\n")}})
 }
 
@@ -51,7 +58,10 @@ impl Objects {
 
     #[track_caller]
     pub fn get(&self, kind: &str, name: &str) -> &Value {
-        let found = self.0.iter().find(|object| object["kind"] == kind && object["metadata"]["name"] == name);
+        let found = self
+            .0
+            .iter()
+            .find(|object| object["kind"] == kind && object["metadata"]["name"] == name);
         found.unwrap_or_else(|| panic!("there is no {kind} {name}"))
     }
 
@@ -60,7 +70,8 @@ impl Objects {
     }
 
     pub fn with_secret(mut self, name: &str, data: Value) -> Self {
-        self.0.push(json!({"kind": "Secret", "metadata": {"name": name}, "stringData": data}));
+        self.0
+            .push(json!({"kind": "Secret", "metadata": {"name": name}, "stringData": data}));
         self
     }
 }

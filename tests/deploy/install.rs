@@ -19,19 +19,27 @@ fn the_api_server_accepts_the_chart_under_restricted_pod_security() {
         let mut objects = Objects::render_as(release, values);
         // Only a pod is refused outright; a Deployment gets a warning.
         let mut pod = objects.pod().clone();
-        (pod["apiVersion"], pod["kind"], pod["metadata"]["name"]) = ("v1".into(), "Pod".into(), "one".into());
+        (pod["apiVersion"], pod["kind"], pod["metadata"]["name"]) =
+            ("v1".into(), "Pod".into(), "one".into());
         objects.0.push(pod);
         cluster.create(&objects.0, true)
     };
     let over_xds = json!({"settings": {"policy": {"xds": {"server": "control:18000"}}}});
-    for (release, values) in [("penstock", json!({})), (&"a".repeat(53), everything()), ("no", over_xds)] {
+    for (release, values) in [
+        ("penstock", json!({})),
+        (&"a".repeat(53), everything()),
+        ("no", over_xds),
+    ] {
         let output = submit(release, &values);
         assert_eq!((output.code, &*output.stderr), (0, ""), "{values}");
     }
     cluster.install(&everything());
 
     let refused = submit("root", &json!({"podSecurityContext": {"runAsUser": 0}})).stderr;
-    assert!(refused.contains("would violate PodSecurity") && refused.contains("is forbidden"), "{refused}");
+    assert!(
+        refused.contains("would violate PodSecurity") && refused.contains("is forbidden"),
+        "{refused}"
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -41,7 +49,18 @@ async fn a_default_install_decides_and_takes_a_new_policy_without_a_restart() {
     let installed = cluster.install(&json!({}));
     let penstock = pod::start(&installed);
     assert_eq!(pod::probes(&installed, &penstock).await, [true; 3]);
-    let ask = |cost| run(&["ask", "shop", "api_key=key-1", "--cost", cost, "--grpc", &penstock.grpc]).code;
+    let ask = |cost| {
+        run(&[
+            "ask",
+            "shop",
+            "api_key=key-1",
+            "--cost",
+            cost,
+            "--grpc",
+            &penstock.grpc,
+        ])
+        .code
+    };
     assert_eq!([ask("5"), ask("5")], [0, 3]);
 
     for limit in [2, 4] {
@@ -49,21 +68,32 @@ async fn a_default_install_decides_and_takes_a_new_policy_without_a_restart() {
         assert_eq!(upgraded.pod(), installed.pod());
         pod::mount(&upgraded, penstock.folder.path());
         eventually("the new limit is in force", async || {
-            let answer = penstock.call(Request::new("test", [Descriptor::new([("user", "probe")])])).await.unwrap();
-            answer.statuses[0].current_limit.as_ref().is_some_and(|current| current.requests_per_unit == limit)
+            let answer = penstock
+                .call(Request::new("test", [Descriptor::new([("user", "probe")])]))
+                .await
+                .unwrap();
+            answer.statuses[0]
+                .current_limit
+                .as_ref()
+                .is_some_and(|current| current.requests_per_unit == limit)
         })
         .await;
-        assert_eq!(penstock.passing(6, "user", &format!("user-{limit}")).await, limit as usize);
+        assert_eq!(
+            penstock.passing(6, "user", &format!("user-{limit}")).await,
+            limit as usize
+        );
     }
-    assert_ne!(cluster.install(&json!({"settings": {"threads": 1}})).pod(), installed.pod());
+    assert_ne!(
+        cluster.install(&json!({"settings": {"threads": 1}})).pod(),
+        installed.pod()
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Helm and Redis"]
 async fn replicas_share_a_redis_whose_credentials_come_from_a_secret() {
     let redis = Redis::with("user default off\nuser penstock on >p@ss$(word) ~* +@all");
-    let secret =
-        json!({"password": "p@ss$(word)", "dsn": format!("redis://penstock:p%40ss$(word)@{}", redis.address())});
+    let secret = json!({"password": "p@ss$(word)", "dsn": format!("redis://penstock:p%40ss$(word)@{}", redis.address())});
     let ways = [
         json!({"url": redis.url(), "username": "penstock", "passwordSecret": {"name": "redis"}}),
         json!({"urlSecret": {"name": "redis", "key": "dsn"}}),
@@ -72,7 +102,13 @@ async fn replicas_share_a_redis_whose_credentials_come_from_a_secret() {
         let values = json!({"replicas": 2, "policy": policy(3), "redis": redis});
         pod::start(&Objects::render(&values).with_secret("redis", secret.clone()))
     });
-    assert_eq!([first.passing(2, "user", "a").await, second.passing(2, "user", "a").await], [2, 1]);
+    assert_eq!(
+        [
+            first.passing(2, "user", "a").await,
+            second.passing(2, "user", "a").await
+        ],
+        [2, 1]
+    );
     assert_eq!([first.degraded().await, second.degraded().await], [0.0; 2]);
 }
 
@@ -80,7 +116,8 @@ async fn replicas_share_a_redis_whose_credentials_come_from_a_secret() {
 #[ignore = "needs Helm"]
 async fn a_pod_is_ready_without_its_redis_and_answers_while_it_drains() {
     let absent = format!("redis://127.0.0.1:{}", free_port());
-    let values = json!({"policy": policy(3), "redis": {"url": absent}, "drain": {"delaySeconds": 600}});
+    let values =
+        json!({"policy": policy(3), "redis": {"url": absent}, "drain": {"delaySeconds": 600}});
     let objects = Objects::render(&values);
     assert_eq!(objects.pod()["spec"]["terminationGracePeriodSeconds"], 610);
     let penstock = pod::start(&objects);
@@ -88,7 +125,10 @@ async fn a_pod_is_ready_without_its_redis_and_answers_while_it_drains() {
     assert_eq!(pod::probes(&objects, &penstock).await, [true; 3]);
 
     penstock.process.signal(Signal::TERM);
-    eventually("only readiness fails", async || pod::probes(&objects, &penstock).await == [true, true, false]).await;
+    eventually("only readiness fails", async || {
+        pod::probes(&objects, &penstock).await == [true, true, false]
+    })
+    .await;
     assert_eq!(penstock.passing(4, "user", "a").await, 2);
 }
 
@@ -97,15 +137,33 @@ async fn a_pod_is_ready_without_its_redis_and_answers_while_it_drains() {
 async fn a_pod_is_not_ready_until_its_xds_server_sends_a_policy() {
     let absent = format!("127.0.0.1:{}", free_port());
     let objects = Objects::render(&json!({"settings": {"policy": {"xds": {"server": absent}}}}));
-    assert_eq!(pod::probes(&objects, &pod::start(&objects)).await, [true, true, false]);
+    assert_eq!(
+        pod::probes(&objects, &pod::start(&objects)).await,
+        [true, true, false]
+    );
 }
 
 #[test]
 #[ignore = "needs Helm"]
 fn an_exposed_admin_port_asks_for_the_secrets_token() {
     let values = json!({"admin": {"expose": true, "tokenSecret": {"name": "admin"}}});
-    let penstock = pod::start(&Objects::render(&values).with_secret("admin", json!({"token": "s3cret"})));
-    let inspect = |token| run(&["inspect", "shop", "api_key=a", "--admin", &penstock.admin, "--token", token]);
+    let penstock =
+        pod::start(&Objects::render(&values).with_secret("admin", json!({"token": "s3cret"})));
+    let inspect = |token| {
+        run(&[
+            "inspect",
+            "shop",
+            "api_key=a",
+            "--admin",
+            &penstock.admin,
+            "--token",
+            token,
+        ])
+    };
     assert_eq!(inspect("s3cret").code, 0);
-    assert!(inspect("wrong").stderr.contains("token is missing or wrong"));
+    assert!(
+        inspect("wrong")
+            .stderr
+            .contains("token is missing or wrong")
+    );
 }

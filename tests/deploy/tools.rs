@@ -24,17 +24,25 @@ pub fn write(path: &Path, text: impl AsRef<[u8]>) {
 #[track_caller]
 pub fn succeed(command: &mut Command) -> Output {
     let output = Output::from(&mut *command);
-    assert_eq!(output.code, 0, "{command:?}\n{}{}", output.stdout, output.stderr);
+    assert_eq!(
+        output.code, 0,
+        "{command:?}\n{}{}",
+        output.stdout, output.stderr
+    );
     output
 }
 
 pub fn yaml(text: &str) -> Value {
-    config::Value::from(File::from_str(text, FileFormat::Yaml).collect().unwrap()).try_deserialize().unwrap()
+    config::Value::from(File::from_str(text, FileFormat::Yaml).collect().unwrap())
+        .try_deserialize()
+        .unwrap()
 }
 
 #[track_caller]
 pub fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_else(|| panic!("{value} is not text"))
+    value
+        .as_str()
+        .unwrap_or_else(|| panic!("{value} is not text"))
 }
 
 /// A missing list is an empty one.
@@ -45,7 +53,10 @@ pub fn list(value: &Value) -> &[Value] {
 /// The item of a list that has this `name`.
 #[track_caller]
 pub fn named<'a>(items: &'a Value, name: &Value) -> &'a Value {
-    list(items).iter().find(|item| item["name"] == *name).unwrap_or_else(|| panic!("{items} lacks {name}"))
+    list(items)
+        .iter()
+        .find(|item| item["name"] == *name)
+        .unwrap_or_else(|| panic!("{items} lacks {name}"))
 }
 
 #[track_caller]

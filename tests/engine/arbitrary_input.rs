@@ -35,25 +35,39 @@ fn request() -> impl Strategy<Value = RateLimitRequest> {
         prop::collection::vec(any::<u8>(), 0..6),
         select(&["xzy", "::1", "1.2.3.4"][..]).prop_map(Vec::from)
     ];
-    let entry = (select(&["a", "b", "c", ""][..]), value)
-        .prop_map(|(key, value)| Entry { key: key.into(), value: value.into() });
-    let number = || prop_oneof![0..3u32, any::<u32>()];
-    let limit = (number(), -1..9, prop::option::of(number())).prop_map(|(requests_per_unit, unit, unit_multiplier)| {
-        RateLimitOverride { requests_per_unit, unit, unit_multiplier }
+    let entry = (select(&["a", "b", "c", ""][..]), value).prop_map(|(key, value)| Entry {
+        key: key.into(),
+        value: value.into(),
     });
+    let number = || prop_oneof![0..3u32, any::<u32>()];
+    let limit = (number(), -1..9, prop::option::of(number())).prop_map(
+        |(requests_per_unit, unit, unit_multiplier)| RateLimitOverride {
+            requests_per_unit,
+            unit,
+            unit_multiplier,
+        },
+    );
     let cost = prop::option::of(prop_oneof![0..3u64, any::<u64>()]);
-    let descriptor =
-        (prop::collection::vec(entry, 0..3), prop::option::weighted(0.2, limit), cost, prop::bool::weighted(0.2))
-            .prop_map(|(entries, limit, hits_addend, is_negative_hits)| RateLimitDescriptor {
+    let descriptor = (
+        prop::collection::vec(entry, 0..3),
+        prop::option::weighted(0.2, limit),
+        cost,
+        prop::bool::weighted(0.2),
+    )
+        .prop_map(
+            |(entries, limit, hits_addend, is_negative_hits)| RateLimitDescriptor {
                 entries,
                 limit,
                 hits_addend,
                 is_negative_hits,
-            });
-    (prop::collection::vec(descriptor, 0..8), number()).prop_map(|(descriptors, hits_addend)| RateLimitRequest {
-        domain: "test".into(),
-        descriptors,
-        hits_addend,
+            },
+        );
+    (prop::collection::vec(descriptor, 0..8), number()).prop_map(|(descriptors, hits_addend)| {
+        RateLimitRequest {
+            domain: "test".into(),
+            descriptors,
+            hits_addend,
+        }
     })
 }
 
@@ -78,7 +92,10 @@ fn damage() -> impl Strategy<Value = Vec<(Index, usize, Vec<u8>)>> {
         "? ",
         "\t",
     ];
-    let piece = prop_oneof![select(pieces.to_vec()).prop_map(Vec::from), prop::collection::vec(any::<u8>(), 0..3)];
+    let piece = prop_oneof![
+        select(pieces.to_vec()).prop_map(Vec::from),
+        prop::collection::vec(any::<u8>(), 0..3)
+    ];
     prop::collection::vec((any::<Index>(), 0..4usize, piece), 0..4)
 }
 

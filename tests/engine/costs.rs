@@ -11,7 +11,10 @@ use crate::support::Redis;
 const TEN_AN_HOUR: &str = "{key: user, rate_limit: {unit: hour, requests_per_unit: 10}}";
 
 fn overridden(entries: &str, limit: &str) -> Descriptor {
-    Descriptor { limit: Some(limit.parse().unwrap()), ..descriptor(entries) }
+    Descriptor {
+        limit: Some(limit.parse().unwrap()),
+        ..descriptor(entries)
+    }
 }
 
 on_both_stores![
@@ -28,14 +31,30 @@ on_both_stores![
 
 async fn a_descriptors_own_cost_beats_the_requests(redis: Option<&Redis>) {
     let rig = Rig::new(redis, &[TEN_AN_HOUR]).await;
-    let request =
-        Request { cost: 4, ..Request::new("test", [descriptor("user=a"), costing("user=b", 2), costing("user=c", 0)]) };
+    let request = Request {
+        cost: 4,
+        ..Request::new(
+            "test",
+            [
+                descriptor("user=a"),
+                costing("user=b", 2),
+                costing("user=c", 0),
+            ],
+        )
+    };
     let verdict = rig.limiter.decide(&request, None).await.unwrap();
-    assert_eq!([0, 1, 2].map(|index| standing(&verdict, index).remaining), [6, 8, 10]);
+    assert_eq!(
+        [0, 1, 2].map(|index| standing(&verdict, index).remaining),
+        [6, 8, 10]
+    );
 }
 
 async fn an_overspender_is_refused_at_the_next_check(redis: Option<&Redis>) {
-    let rig = Rig::new(redis, &["{key: tokens, rate_limit: {unit: hour, requests_per_unit: 1000}}"]).await;
+    let rig = Rig::new(
+        redis,
+        &["{key: tokens, rate_limit: {unit: hour, requests_per_unit: 1000}}"],
+    )
+    .await;
     for _ in 0..2 {
         assert!(rig.passes(costing("tokens", 0)).await);
         rig.send([costing("tokens", 600)]).await;
@@ -44,18 +63,29 @@ async fn an_overspender_is_refused_at_the_next_check(redis: Option<&Redis>) {
 }
 
 async fn weights_get_the_configured_rate_under_lasting_overload(redis: Option<&Redis>) {
-    let rig = Rig::new(redis, &["{key: bytes, rate_limit: {unit: minute, requests_per_unit: 600}}"]).await;
+    let rig = Rig::new(
+        redis,
+        &["{key: bytes, rate_limit: {unit: minute, requests_per_unit: 600}}"],
+    )
+    .await;
     let mut admitted = 0;
     for _ in 0..=600 {
-        admitted += if rig.passes(costing("bytes", 50)).await { 50 } else { 0 };
+        admitted += if rig.passes(costing("bytes", 50)).await {
+            50
+        } else {
+            0
+        };
         rig.advance(SECOND);
     }
     assert_eq!(admitted, 600 + 10 * 600);
 }
 
 async fn debt_ends_after_two_periods(redis: Option<&Redis>) {
-    let rig =
-        Rig::new(redis, &["{key: user, rate_limit: {unit: minute, requests_per_unit: 10, charge: always}}"]).await;
+    let rig = Rig::new(
+        redis,
+        &["{key: user, rate_limit: {unit: minute, requests_per_unit: 10, charge: always}}"],
+    )
+    .await;
     assert_eq!(rig.passing(100, &["user"]).await, 10);
     rig.advance(MINUTE);
     assert!(!rig.passes(costing("user", 0)).await);
@@ -79,10 +109,19 @@ async fn checks_and_refunds_leave_no_counter_behind(redis: Option<&Redis>) {
             &[&format!("{{key: user, rate_limit: {{unit: hour, requests_per_unit: 5, algorithm: {algorithm}}}}}")],
         )
         .await;
-        for descriptor in [costing("user=a", 0), refund("user=b", 3), costing("user=c", 2), refund("user=c", 2)] {
+        for descriptor in [
+            costing("user=a", 0),
+            refund("user=b", 3),
+            costing("user=c", 2),
+            refund("user=c", 2),
+        ] {
             assert!(rig.passes(descriptor).await);
         }
-        assert_eq!(redis.map_or(0, |redis| redis.keys().len()), 0, "{algorithm}");
+        assert_eq!(
+            redis.map_or(0, |redis| redis.keys().len()),
+            0,
+            "{algorithm}"
+        );
     }
 }
 
@@ -97,39 +136,74 @@ async fn an_override_replaces_every_limit_and_needs_no_rule(redis: Option<&Redis
         for passes in (0..20).map(|call| call < 3) {
             let verdict = rig.send([overridden(entries, limit)]).await;
             assert_eq!(
-                (verdict.is_allowed(), verdict.headline().unwrap().limit.algorithm),
+                (
+                    verdict.is_allowed(),
+                    verdict.headline().unwrap().limit.algorithm
+                ),
                 (passes, algorithm),
                 "{limit}"
             );
         }
     }
-    assert!(rig.passes(overridden("other", "4/day")).await, "a remembered refusal must not hide a higher override");
+    assert!(
+        rig.passes(overridden("other", "4/day")).await,
+        "a remembered refusal must not hide a higher override"
+    );
     assert!(!rig.passes(overridden("another", "0/second")).await);
     let too_long_for_a_log = rig.send([overridden("user", "20000/second")]).await;
-    assert_eq!(too_long_for_a_log.headline().unwrap().limit.algorithm, Algorithm::SlidingWindowCounter);
+    assert_eq!(
+        too_long_for_a_log.headline().unwrap().limit.algorithm,
+        Algorithm::SlidingWindowCounter
+    );
 }
 
 async fn an_override_without_a_unit_leaves_the_rule_in_force(redis: Option<&Redis>) {
     let rig = Rig::new(redis, &[TEN_AN_HOUR]).await;
-    let verdict =
-        rig.send([Descriptor { limit: Some(Override { count: 500, period: None }), ..descriptor("user") }]).await;
+    let verdict = rig
+        .send([Descriptor {
+            limit: Some(Override {
+                count: 500,
+                period: None,
+            }),
+            ..descriptor("user")
+        }])
+        .await;
     assert_eq!(standing(&verdict, 0).remaining, 9);
 }
 
 async fn a_give_back_returns_only_what_is_still_held_of_its_charge(redis: Option<&Redis>) {
     let clock = Clock::manual(START);
     let store = store(redis, &clock);
-    for (algorithm, late) in Algorithm::ALL.into_iter().flat_map(|algorithm| [(algorithm, false), (algorithm, true)]) {
-        let (key, limit) =
-            (CounterKey([algorithm as u8 + 10 * u8::from(late); 16]), Limit::new(algorithm, 10, Unit::Minute.into()));
+    for (algorithm, late) in Algorithm::ALL
+        .into_iter()
+        .flat_map(|algorithm| [(algorithm, false), (algorithm, true)])
+    {
+        let (key, limit) = (
+            CounterKey([algorithm as u8 + 10 * u8::from(late); 16]),
+            Limit::new(algorithm, 10, Unit::Minute.into()),
+        );
         let send = async |terms| {
-            decide(&store, &[Charge { key, terms, descriptor: 0, role: Role::Enforced }]).await[0].unwrap()
+            decide(
+                &store,
+                &[Charge {
+                    key,
+                    terms,
+                    descriptor: 0,
+                    role: Role::Enforced,
+                }],
+            )
+            .await[0]
+                .unwrap()
         };
         let undone = Terms::spend(limit.clone(), 4);
         let charged = send(undone.clone()).await.snapshot;
         clock.set(clock.now() + if late { MINUTE } else { 1 });
         send(Terms::spend(limit.clone(), 3)).await;
         let after = send(undone.give_back(charged).unwrap()).await;
-        assert_eq!(after.snapshot.held(&limit, after.now), 3, "{algorithm}, late: {late}");
+        assert_eq!(
+            after.snapshot.held(&limit, after.now),
+            3,
+            "{algorithm}, late: {late}"
+        );
     }
 }

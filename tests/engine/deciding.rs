@@ -11,7 +11,11 @@ use crate::rig::{MINUTE, Rig, START, costing, descriptor, retry_after, standing}
 use crate::support::Redis;
 
 fn micros(time: &str) -> u64 {
-    time.parse::<Timestamp>().unwrap().as_microsecond().try_into().unwrap()
+    time.parse::<Timestamp>()
+        .unwrap()
+        .as_microsecond()
+        .try_into()
+        .unwrap()
 }
 
 on_both_stores![
@@ -57,11 +61,18 @@ async fn one_request_may_mix_all_algorithms(redis: Option<&Redis>) {
     let all = Algorithm::ALL.map(Algorithm::name);
     assert_eq!(rig.passing(9, &all).await, 5);
     let checks = rig.send(all.map(|key| costing(key, 0))).await;
-    assert_eq!([0, 1, 2, 3, 4, 5].map(|index| standing(&checks, index).remaining), [995, 796, 597, 398, 199, 0]);
+    assert_eq!(
+        [0, 1, 2, 3, 4, 5].map(|index| standing(&checks, index).remaining),
+        [995, 796, 597, 398, 199, 0]
+    );
 }
 
 async fn usage_survives_a_change_of_limit_but_not_of_period(redis: Option<&Redis>) {
-    let rig = Rig::new(redis, &["{key: user, rate_limit: {unit: hour, requests_per_unit: 10}}"]).await;
+    let rig = Rig::new(
+        redis,
+        &["{key: user, rate_limit: {unit: hour, requests_per_unit: 10}}"],
+    )
+    .await;
     assert_eq!(rig.passing(50, &["user"]).await, 10);
     rig.reload(&["{key: user, rate_limit: {unit: hour, requests_per_unit: 20}}"]);
     assert_eq!(rig.passing(50, &["user"]).await, 10);
@@ -70,9 +81,11 @@ async fn usage_survives_a_change_of_limit_but_not_of_period(redis: Option<&Redis
 }
 
 async fn fractions_of_a_refill_add_up(redis: Option<&Redis>) {
-    let rig =
-        Rig::new(redis, &["{key: user, rate_limit: {period: 30s, requests_per_unit: 10, algorithm: token_bucket}}"])
-            .await;
+    let rig = Rig::new(
+        redis,
+        &["{key: user, rate_limit: {period: 30s, requests_per_unit: 10, algorithm: token_bucket}}"],
+    )
+    .await;
     for remaining in [9, 8, 7, 7, 6] {
         assert_eq!(standing(&rig.ask(&["user"]).await, 0).remaining, remaining);
         rig.advance(SECOND);
@@ -95,7 +108,11 @@ async fn fast_rates_work_and_a_limit_of_zero_refuses(redis: Option<&Redis>) {
 }
 
 async fn a_retry_after_the_stated_wait_passes(redis: Option<&Redis>) {
-    let rig = Rig::new(redis, &["{key: user, rate_limit: {unit: minute, requests_per_unit: 3, burst: 1}}"]).await;
+    let rig = Rig::new(
+        redis,
+        &["{key: user, rate_limit: {unit: minute, requests_per_unit: 3, burst: 1}}"],
+    )
+    .await;
     assert_eq!(rig.passing(1, &["user"]).await, 1);
     rig.advance(SECOND / 2);
     let wait = retry_after(&rig.ask(&["user"]).await);
@@ -117,12 +134,22 @@ async fn the_wait_covers_a_limit_that_the_refusal_itself_used_up(redis: Option<&
     .await;
     assert_eq!(rig.passing(1, &["short", "long"]).await, 1);
     let refused = rig.ask(&["short", "long"]).await;
-    assert_eq!([retry_after(&refused), standing(&refused, 0).reset_after], [30 * SECOND; 2]);
+    assert_eq!(
+        [retry_after(&refused), standing(&refused, 0).reset_after],
+        [30 * SECOND; 2]
+    );
 }
 
 async fn thirty_billion_a_month_is_enforced_as_written(redis: Option<&Redis>) {
-    let rig = Rig::new(redis, &["{key: user, rate_limit: {unit: month, requests_per_unit: 30000000000}}"]).await;
-    assert_eq!(standing(&rig.send([costing("user", 29_999_999_998)]).await, 0).remaining, 2);
+    let rig = Rig::new(
+        redis,
+        &["{key: user, rate_limit: {unit: month, requests_per_unit: 30000000000}}"],
+    )
+    .await;
+    assert_eq!(
+        standing(&rig.send([costing("user", 29_999_999_998)]).await, 0).remaining,
+        2
+    );
     assert_eq!(rig.passing(3, &["user"]).await, 2);
     assert!(!rig.passes(costing("user=other", u64::MAX)).await);
 }
@@ -137,16 +164,27 @@ async fn quotas_follow_the_calendar_of_their_time_zone(redis: Option<&Redis>) {
         ],
     )
     .await;
-    let steps = [("2027-08-31T12:00Z", [1, 1, 1]), ("2027-08-31T22:00Z", [0, 1, 0]), ("2027-09-01T00:00Z", [1, 0, 0])];
+    let steps = [
+        ("2027-08-31T12:00Z", [1, 1, 1]),
+        ("2027-08-31T22:00Z", [0, 1, 0]),
+        ("2027-09-01T00:00Z", [1, 0, 0]),
+    ];
     for (time, expected) in steps {
         rig.clock.set(micros(time));
         assert_eq!(
-            [rig.passing(2, &["utc"]).await, rig.passing(2, &["paris"]).await, rig.passing(2, &["epoch"]).await],
+            [
+                rig.passing(2, &["utc"]).await,
+                rig.passing(2, &["paris"]).await,
+                rig.passing(2, &["epoch"]).await
+            ],
             expected,
             "{time}"
         );
     }
-    assert_eq!(rig.clock.now() + retry_after(&rig.ask(&["paris"]).await), micros("2027-09-30T22:00Z"));
+    assert_eq!(
+        rig.clock.now() + retry_after(&rig.ask(&["paris"]).await),
+        micros("2027-09-30T22:00Z")
+    );
 }
 
 async fn a_clock_that_steps_back_grants_nothing_and_costs_only_the_step(redis: Option<&Redis>) {
@@ -159,35 +197,66 @@ async fn a_clock_that_steps_back_grants_nothing_and_costs_only_the_step(redis: O
         assert_eq!(rig.passing(2, &["user"]).await, 2);
         let wait = retry_after(&rig.ask(&["user"]).await);
         rig.clock.set(START - MINUTE);
-        assert_eq!(retry_after(&rig.ask(&["user"]).await), wait + MINUTE, "{algorithm}");
+        assert_eq!(
+            retry_after(&rig.ask(&["user"]).await),
+            wait + MINUTE,
+            "{algorithm}"
+        );
         rig.clock.set(START + wait);
         assert_eq!(rig.passing(1, &["user"]).await, 1, "{algorithm}");
     }
 }
 
 async fn the_same_descriptor_twice_is_charged_twice(redis: Option<&Redis>) {
-    let rig = Rig::new(redis, &["{key: user, rate_limit: {unit: minute, requests_per_unit: 3}}"]).await;
+    let rig = Rig::new(
+        redis,
+        &["{key: user, rate_limit: {unit: minute, requests_per_unit: 3}}"],
+    )
+    .await;
     let first = rig.ask(&["user", "user"]).await;
-    assert_eq!([0, 1].map(|index| standing(&first, index).remaining), [2, 1]);
+    assert_eq!(
+        [0, 1].map(|index| standing(&first, index).remaining),
+        [2, 1]
+    );
     assert_eq!(retry_after(&rig.ask(&["user", "user"]).await), 20 * SECOND);
     assert_eq!(rig.passing(2, &["user"]).await, 1);
 }
 
 async fn entries_that_read_alike_when_joined_have_separate_counters(redis: Option<&Redis>) {
     let limit = "rate_limit: {unit: hour, requests_per_unit: 1}";
-    let rig = Rig::new(redis, &[&format!("{{key: a, {limit}, descriptors: [{{key: b, {limit}}}]}}")]).await;
-    assert_eq!([rig.passing(2, &["a=x_b_y"]).await, rig.passing(2, &["a=x b=y"]).await], [1, 1]);
+    let rig = Rig::new(
+        redis,
+        &[&format!(
+            "{{key: a, {limit}, descriptors: [{{key: b, {limit}}}]}}"
+        )],
+    )
+    .await;
+    assert_eq!(
+        [
+            rig.passing(2, &["a=x_b_y"]).await,
+            rig.passing(2, &["a=x b=y"]).await
+        ],
+        [1, 1]
+    );
 }
 
 async fn the_status_shows_the_limit_that_matters(redis: Option<&Redis>) {
     let rig = Rig::new(redis, &["{key: user, rate_limits: [{name: spike, period: 1s, requests_per_unit: 2}, {name: plan, period: 1h, requests_per_unit: 4}]}"]).await;
     let shown = async || {
         let verdict = rig.ask(&["user"]).await;
-        (verdict.headline().unwrap().name.clone(), standing(&verdict, 0).remaining, verdict.is_allowed())
+        (
+            verdict.headline().unwrap().name.clone(),
+            standing(&verdict, 0).remaining,
+            verdict.is_allowed(),
+        )
     };
     assert_eq!(
         [shown().await, shown().await, shown().await],
-        [("spike".into(), 1, true), ("spike".into(), 0, true), ("spike".into(), 0, false)]
+        [
+            ("spike".into(), 1, true),
+            ("spike".into(), 0, true),
+            ("spike".into(), 0, false)
+        ]
     );
     rig.advance(SECOND);
     assert_eq!(rig.passing(2, &["user"]).await, 2);
@@ -195,13 +264,25 @@ async fn the_status_shows_the_limit_that_matters(redis: Option<&Redis>) {
 }
 
 async fn a_call_with_too_many_descriptors_is_refused(redis: Option<&Redis>) {
-    let limits: Vec<_> = (1..=16).map(|hours| format!("{{period: {hours}h, requests_per_unit: 1}}")).collect();
-    let rig = Rig::new(redis, &[&format!("{{key: user, rate_limits: [{}]}}", limits.join(", "))]).await;
+    let limits: Vec<_> = (1..=16)
+        .map(|hours| format!("{{period: {hours}h, requests_per_unit: 1}}"))
+        .collect();
+    let rig = Rig::new(
+        redis,
+        &[&format!(
+            "{{key: user, rate_limits: [{}]}}",
+            limits.join(", ")
+        )],
+    )
+    .await;
     let many = |count| (0..count).map(|index| descriptor(&format!("user={index}")));
     assert_eq!(rig.send(many(257)).await.refusal.unwrap().retry_after, None);
     assert!(rig.send(many(256)).await.is_allowed());
     assert_eq!(rig.passing(1, &["user=255"]).await, 0);
-    assert_eq!(rig.ask(&["", "unknown"]).await.statuses[..], [Status::NoLimit, Status::NoLimit]);
+    assert_eq!(
+        rig.ask(&["", "unknown"]).await.statuses[..],
+        [Status::NoLimit, Status::NoLimit]
+    );
 }
 
 async fn a_leaky_bucket_refuses_a_turn_beyond_the_deadline(redis: Option<&Redis>) {
@@ -212,7 +293,10 @@ async fn a_leaky_bucket_refuses_a_turn_beyond_the_deadline(redis: Option<&Redis>
     .await;
     let ask = async |milliseconds| {
         rig.limiter
-            .decide(&Request::new("test", [descriptor("user")]), Some(Duration::from_millis(milliseconds)))
+            .decide(
+                &Request::new("test", [descriptor("user")]),
+                Some(Duration::from_millis(milliseconds)),
+            )
             .await
             .unwrap()
     };
@@ -226,14 +310,31 @@ async fn a_leaky_bucket_refuses_a_turn_beyond_the_deadline(redis: Option<&Redis>
 #[tokio::test(start_paused = true)]
 async fn a_leaky_bucket_holds_each_answer_until_its_turn_and_only_so_many() {
     let rule = "{key: user, rate_limit: {unit: second, requests_per_unit: 2, burst: 4, algorithm: leaky_bucket}}";
-    for (max_held, expected) in
-        [(100, [Some(0), Some(500), Some(1000), Some(1500), None]), (2, [Some(0), Some(500), Some(1000), None, None])]
-    {
+    for (max_held, expected) in [
+        (100, [Some(0), Some(500), Some(1000), Some(1500), None]),
+        (2, [Some(0), Some(500), Some(1000), None, None]),
+    ] {
         let (rig, start) = (
-            Rig::with(None, &[rule], EngineSettings { max_held, ..Default::default() }).await,
+            Rig::with(
+                None,
+                &[rule],
+                EngineSettings {
+                    max_held,
+                    ..Default::default()
+                },
+            )
+            .await,
             tokio::time::Instant::now(),
         );
-        let answered_at = async || rig.ask(&["user"]).await.is_allowed().then(|| start.elapsed().as_millis());
-        assert_eq!(futures_util::future::join_all((0..5).map(|_| answered_at())).await, expected);
+        let answered_at = async || {
+            rig.ask(&["user"])
+                .await
+                .is_allowed()
+                .then(|| start.elapsed().as_millis())
+        };
+        assert_eq!(
+            futures_util::future::join_all((0..5).map(|_| answered_at())).await,
+            expected
+        );
     }
 }

@@ -6,7 +6,8 @@ use penstock::limiter::{Request, Undecided};
 use crate::rig::{MINUTE, Rig, costing, descriptor, refund, retry_after};
 use crate::support::Redis;
 
-const LOGIN: &str = "{key: login, rate_limit: {period: 15m, requests_per_unit: 2, algorithm: sliding_window_log}}";
+const LOGIN: &str =
+    "{key: login, rate_limit: {period: 15m, requests_per_unit: 2, algorithm: sliding_window_log}}";
 const USER: &str = "{key: user, rate_limit: {unit: minute, requests_per_unit: 3}}";
 
 #[tokio::test]
@@ -18,7 +19,10 @@ async fn a_refused_flood_reaches_redis_once_in_fifty_milliseconds() {
     let before = redis.script_calls();
     for elapsed in (1_000..=SECOND).step_by(1_000) {
         rig.advance(1_000);
-        assert_eq!(retry_after(&rig.ask(&["user"]).await), 20 * SECOND - elapsed);
+        assert_eq!(
+            retry_after(&rig.ask(&["user"]).await),
+            20 * SECOND - elapsed
+        );
     }
     assert_eq!(redis.script_calls() - before, 20);
 }
@@ -27,23 +31,51 @@ async fn a_refused_flood_reaches_redis_once_in_fifty_milliseconds() {
 #[ignore = "needs Redis"]
 async fn a_remembered_refusal_hides_nothing_that_matters() {
     let redis = Redis::start();
-    let [here, elsewhere] = [Rig::new(Some(&redis), &[USER]).await, Rig::new(Some(&redis), &[USER]).await];
-    let heavy = Request { cost: 2, ..Request::new("test", [descriptor("user")]) };
+    let [here, elsewhere] = [
+        Rig::new(Some(&redis), &[USER]).await,
+        Rig::new(Some(&redis), &[USER]).await,
+    ];
+    let heavy = Request {
+        cost: 2,
+        ..Request::new("test", [descriptor("user")])
+    };
     for call in 0..20 {
-        assert_eq!(here.limiter.decide(&heavy, None).await.unwrap().is_allowed(), call == 0);
+        assert_eq!(
+            here.limiter
+                .decide(&heavy, None)
+                .await
+                .unwrap()
+                .is_allowed(),
+            call == 0
+        );
     }
     assert_eq!(here.passing(20, &["user"]).await, 1, "a smaller cost");
 
     elsewhere.send([refund("user", 1)]).await;
     here.advance(100_000);
-    assert_eq!(here.passing(20, &["user"]).await, 1, "another replica's refund, after 100 ms");
+    assert_eq!(
+        here.passing(20, &["user"]).await,
+        1,
+        "another replica's refund, after 100 ms"
+    );
 
-    here.limiter.reset("test", descriptor("user")).await.unwrap();
+    here.limiter
+        .reset("test", descriptor("user"))
+        .await
+        .unwrap();
     here.advance(1);
     assert_eq!(here.passing(20, &["user"]).await, 3, "a reset");
 
     here.send([costing("user", 2)]).await;
-    assert_eq!(here.limiter.inspect("test", descriptor("user")).await.unwrap()[0].used, 5, "a reported cost");
+    assert_eq!(
+        here.limiter
+            .inspect("test", descriptor("user"))
+            .await
+            .unwrap()[0]
+            .used,
+        5,
+        "a reported cost"
+    );
 }
 
 #[tokio::test]
@@ -51,11 +83,21 @@ async fn a_remembered_refusal_hides_nothing_that_matters() {
 async fn locally_a_refused_caller_stays_refused_and_others_get_one_more_capacity() {
     let mut redis = Redis::start();
     let rig = Rig::new(Some(&redis), &[LOGIN, USER]).await;
-    assert_eq!([rig.passing(3, &["login"]).await, rig.passing(2, &["user"]).await], [2, 2]);
+    assert_eq!(
+        [
+            rig.passing(3, &["login"]).await,
+            rig.passing(2, &["user"]).await
+        ],
+        [2, 2]
+    );
     redis.process.kill();
     rig.advance(14 * MINUTE);
     assert_eq!(retry_after(&rig.ask(&["login", "user"]).await), MINUTE);
-    assert_eq!(rig.passing(5, &["user"]).await, 3, "and the refusal above spent nothing");
+    assert_eq!(
+        rig.passing(5, &["user"]).await,
+        3,
+        "and the refusal above spent nothing"
+    );
     rig.advance(MINUTE);
     assert_eq!(rig.passing(3, &["login"]).await, 2);
 }
@@ -66,7 +108,9 @@ async fn each_rule_has_its_own_failure_mode() {
     let mut redis = Redis::start();
     redis.process.kill();
     let rule = |key, mode, more| {
-        format!("{{key: {key}, rate_limit: {{unit: hour, requests_per_unit: 2, on_store_failure: {mode}}}, {more}}}")
+        format!(
+            "{{key: {key}, rate_limit: {{unit: hour, requests_per_unit: 2, on_store_failure: {mode}}}, {more}}}"
+        )
     };
     let shadow = "shadow_mode: true";
     let rules = [
@@ -81,16 +125,31 @@ async fn each_rule_has_its_own_failure_mode() {
     assert_eq!(rig.passing(5, &["allow", "trial", "trial2"]).await, 5);
     assert_eq!(rig.passing(5, &["deny", "local"]).await, 0);
     let failing = Request::new("test", [descriptor("error"), descriptor("local")]);
-    assert_eq!(rig.limiter.decide(&failing, None).await, Err(Undecided::StoreFailed));
-    assert_eq!(rig.passing(5, &["local", "allow"]).await, 1, "Envoy let the failed call through, so it counts");
-    assert_eq!(rig.passing(1, &["error", "local"]).await, 0, "a certain refusal comes before an error");
+    assert_eq!(
+        rig.limiter.decide(&failing, None).await,
+        Err(Undecided::StoreFailed)
+    );
+    assert_eq!(
+        rig.passing(5, &["local", "allow"]).await,
+        1,
+        "Envoy let the failed call through, so it counts"
+    );
+    assert_eq!(
+        rig.passing(1, &["error", "local"]).await,
+        0,
+        "a certain refusal comes before an error"
+    );
 }
 
 #[tokio::test]
 #[ignore = "needs Redis"]
 async fn while_redis_decides_only_some_calls_a_caller_gets_one_capacity_not_two() {
     let redis = Redis::start();
-    let rig = Rig::new(Some(&redis), &["{key: user, rate_limit: {unit: hour, requests_per_unit: 10}}"]).await;
+    let rig = Rig::new(
+        Some(&redis),
+        &["{key: user, rate_limit: {unit: hour, requests_per_unit: 10}}"],
+    )
+    .await;
     let mut passed = 0;
     for _ in 0..10 {
         for memory in ["1", "0"] {
@@ -100,26 +159,52 @@ async fn while_redis_decides_only_some_calls_a_caller_gets_one_capacity_not_two(
     }
     assert_eq!(passed, 10);
     rig.advance(SECOND);
-    assert_eq!(rig.passing(10, &["user"]).await, 5, "a second later Redis alone decides, and it saw five");
+    assert_eq!(
+        rig.passing(10, &["user"]).await,
+        5,
+        "a second later Redis alone decides, and it saw five"
+    );
 }
 
 #[tokio::test]
 #[ignore = "needs Redis"]
 async fn every_kind_of_refusal_outlasts_an_outage() {
-    for algorithm in ["gcra", "fixed_window", "sliding_window_log", "sliding_window_counter"] {
+    for algorithm in [
+        "gcra",
+        "fixed_window",
+        "sliding_window_log",
+        "sliding_window_counter",
+    ] {
         let mut redis = Redis::start();
         let rule = |key, more| {
-            format!("{{key: {key}, rate_limit: {{unit: day, requests_per_unit: 10, algorithm: {algorithm}, {more}}}}}")
+            format!(
+                "{{key: {key}, rate_limit: {{unit: day, requests_per_unit: 10, algorithm: {algorithm}, {more}}}}}"
+            )
         };
-        let rig = Rig::new(Some(&redis), &[&rule("user", ""), &rule("always", "charge: always")]).await;
-        let heavy = Request { cost: 2, ..Request::new("test", [descriptor("user=heavy")]) };
+        let rig = Rig::new(
+            Some(&redis),
+            &[&rule("user", ""), &rule("always", "charge: always")],
+        )
+        .await;
+        let heavy = Request {
+            cost: 2,
+            ..Request::new("test", [descriptor("user=heavy")])
+        };
         let histories = [
             vec![costing("user=heavy", 10)],
             vec![costing("user=reported", 6), costing("user=reported", 6)],
             vec![costing("user=checked", 10), costing("user=checked", 0)],
-            vec![costing("user=unrefunded", 10), descriptor("user=unrefunded"), refund("user=unrefunded", 0)],
+            vec![
+                costing("user=unrefunded", 10),
+                descriptor("user=unrefunded"),
+                refund("user=unrefunded", 0),
+            ],
             vec![costing("user=refunded", 10), descriptor("user=refunded")],
-            vec![costing("always", 10), descriptor("always"), refund("always", 1)],
+            vec![
+                costing("always", 10),
+                descriptor("always"),
+                refund("always", 1),
+            ],
         ];
         for descriptor in histories.concat() {
             rig.send([descriptor]).await;
@@ -139,9 +224,13 @@ async fn every_kind_of_refusal_outlasts_an_outage() {
         for probe in probes {
             assert!(!rig.passes(probe.clone()).await, "{algorithm}: {probe:?}");
         }
-        rig.send([refund("always", 1), refund("user=refunded", 1)]).await;
+        rig.send([refund("always", 1), refund("user=refunded", 1)])
+            .await;
         assert_eq!(
-            [rig.passes(descriptor("always")).await, rig.passes(descriptor("user=refunded")).await],
+            [
+                rig.passes(descriptor("always")).await,
+                rig.passes(descriptor("user=refunded")).await
+            ],
             [false, true],
             "{algorithm}"
         );
@@ -153,12 +242,30 @@ async fn every_kind_of_refusal_outlasts_an_outage() {
 async fn a_flood_of_larger_costs_is_shielded_too_and_keeps_the_longest_known_wait() {
     let redis = Redis::start();
     let rig = Rig::new(Some(&redis), &[USER, LOGIN]).await;
-    assert_eq!([rig.passing(4, &["user"]).await, rig.passing(3, &["login"]).await], [3, 2]);
-    let (before, heavy) = (redis.script_calls(), Request { cost: 2, ..Request::new("test", [descriptor("user")]) });
+    assert_eq!(
+        [
+            rig.passing(4, &["user"]).await,
+            rig.passing(3, &["login"]).await
+        ],
+        [3, 2]
+    );
+    let (before, heavy) = (
+        redis.script_calls(),
+        Request {
+            cost: 2,
+            ..Request::new("test", [descriptor("user")])
+        },
+    );
     for _ in 0..100 {
         rig.limiter.decide(&heavy, None).await.unwrap();
     }
-    let both = Request { cost: 2, ..Request::new("test", [descriptor("user"), descriptor("login")]) };
-    assert_eq!(retry_after(&rig.limiter.decide(&both, None).await.unwrap()), 15 * MINUTE);
+    let both = Request {
+        cost: 2,
+        ..Request::new("test", [descriptor("user"), descriptor("login")])
+    };
+    assert_eq!(
+        retry_after(&rig.limiter.decide(&both, None).await.unwrap()),
+        15 * MINUTE
+    );
     assert_eq!(redis.script_calls() - before, 7);
 }

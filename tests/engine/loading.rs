@@ -10,41 +10,82 @@ fn load(text: &str) -> Loaded {
 
 /// Each limit as `path: limit`.
 fn meaning(loaded: Loaded) -> Vec<String> {
-    let policy = loaded.into_result().unwrap_or_else(|errors| panic!("{errors}"));
-    let summaries = policy.rules().map(|(node, rule)| policy.summarize(node, rule));
-    summaries.map(|rule| [vec![format!("{}: {}", rule.path, rule.limit)], rule.notes].concat().join("; ")).collect()
+    let policy = loaded
+        .into_result()
+        .unwrap_or_else(|errors| panic!("{errors}"));
+    let summaries = policy
+        .rules()
+        .map(|(node, rule)| policy.summarize(node, rule));
+    summaries
+        .map(|rule| {
+            [vec![format!("{}: {}", rule.path, rule.limit)], rule.notes]
+                .concat()
+                .join("; ")
+        })
+        .collect()
 }
 
 #[track_caller]
 fn assert_one(severity: Severity, text: &str, expected: &str) {
     let found: Vec<_> = load(text).diagnostics.iter().cloned().collect();
-    let right = found.len() == 1 && found[0].severity == severity && found[0].on_one_line().contains(expected);
-    assert!(right, "{text}\nshould give one {severity:?} with {expected:?}, not {found:#?}");
+    let right = found.len() == 1
+        && found[0].severity == severity
+        && found[0].on_one_line().contains(expected);
+    assert!(
+        right,
+        "{text}\nshould give one {severity:?} with {expected:?}, not {found:#?}"
+    );
 }
 
 #[test]
 fn limits_get_their_defaults() {
     let cases = [
-        ("unit: second, requests_per_unit: 5", "5 per 1s, gcra, burst 5"),
-        ("unit: minute, unit_multiplier: 15, requests_per_unit: 5, burst: 2", "5 per 15m, gcra, burst 2"),
-        ("unit: day, requests_per_unit: 5", "5 per 1d, fixed_window, by the calendar in UTC"),
-        ("unit: week, requests_per_unit: 5, burst: 5", "5 per 1w, gcra, burst 5"),
-        ("period: 30d, requests_per_unit: 5", "5 per 30d, fixed_window"),
+        (
+            "unit: second, requests_per_unit: 5",
+            "5 per 1s, gcra, burst 5",
+        ),
+        (
+            "unit: minute, unit_multiplier: 15, requests_per_unit: 5, burst: 2",
+            "5 per 15m, gcra, burst 2",
+        ),
+        (
+            "unit: day, requests_per_unit: 5",
+            "5 per 1d, fixed_window, by the calendar in UTC",
+        ),
+        (
+            "unit: week, requests_per_unit: 5, burst: 5",
+            "5 per 1w, gcra, burst 5",
+        ),
+        (
+            "period: 30d, requests_per_unit: 5",
+            "5 per 30d, fixed_window",
+        ),
         (
             "unit: year, requests_per_unit: 5, time_zone: europe/paris",
             "5 per 1y, fixed_window, by the calendar in Europe/Paris",
         ),
-        ("unit: hour, requests_per_unit: 0x1_0", "16 per 1h, gcra, burst 16"),
-        ("unlimited: yes, unit: nonsense, requests_per_unit: 5", "unlimited"),
+        (
+            "unit: hour, requests_per_unit: 0x1_0",
+            "16 per 1h, gcra, burst 16",
+        ),
+        (
+            "unlimited: yes, unit: nonsense, requests_per_unit: 5",
+            "unlimited",
+        ),
     ];
     for (limit, expected) in cases {
         assert_eq!(
-            meaning(load(&policy_text(&[&format!("{{key: k, rate_limit: {{{limit}}}}}")]))),
+            meaning(load(&policy_text(&[&format!(
+                "{{key: k, rate_limit: {{{limit}}}}}"
+            )]))),
             [format!("k: {expected}")]
         );
     }
     let daily = policy_text(&["{key: k, rate_limit: {unit: day, requests_per_unit: 5}}"]);
-    assert_eq!(meaning(load(&format!("algorithm: token_bucket\n{daily}"))), ["k: 5 per 1d, token_bucket, burst 5"]);
+    assert_eq!(
+        meaning(load(&format!("algorithm: token_bucket\n{daily}"))),
+        ["k: 5 per 1d, token_bucket, burst 5"]
+    );
 }
 
 #[test]
@@ -60,10 +101,19 @@ fn a_file_means_the_same_however_it_was_saved() {
         clean.replace("10", "\"10\"").replace("true", "'true'"),
         json.replace(',', ",\n\t"),
     ];
-    let utf16 = format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let utf16 = format!("\u{feff}{clean}")
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect();
     for bytes in texts.map(String::into_bytes).into_iter().chain([utf16]) {
-        let loaded =
-            Policy::from_files(&[SourceFile { name: "p".into(), bytes }], &Defaults::default(), Diagnostics::default());
+        let loaded = Policy::from_files(
+            &[SourceFile {
+                name: "p".into(),
+                bytes,
+            }],
+            &Defaults::default(),
+            Diagnostics::default(),
+        );
         assert_eq!(loaded.diagnostics.to_string(), "");
         assert_eq!(meaning(loaded), meaning(load(clean)));
     }
@@ -72,13 +122,29 @@ fn a_file_means_the_same_however_it_was_saved() {
 #[test]
 fn values_are_the_text_as_written() {
     let path = |value| {
-        meaning(load(&policy_text(&[&format!("{{key: k, rate_limit: {{unlimited: true}}, value: {value} }}")])))
+        meaning(load(&policy_text(&[&format!(
+            "{{key: k, rate_limit: {{unlimited: true}}, value: {value} }}"
+        )])))
     };
-    for value in ["007", "0x1F", "1_000", "True", "off", "2024-01-01", "12:30", "1.10", "1e3", "18446744073709551615"] {
+    for value in [
+        "007",
+        "0x1F",
+        "1_000",
+        "True",
+        "off",
+        "2024-01-01",
+        "12:30",
+        "1.10",
+        "1e3",
+        "18446744073709551615",
+    ] {
         assert_eq!(path(value), [format!("k={value}: unlimited")]);
     }
     assert_eq!(["null", "~", "", "''"].map(path), [["k: unlimited"]; 4]);
-    assert_eq!(["'null'", "!!str null"].map(path), [["k=null: unlimited"]; 2]);
+    assert_eq!(
+        ["'null'", "!!str null"].map(path),
+        [["k=null: unlimited"]; 2]
+    );
 }
 
 #[test]
@@ -124,17 +190,38 @@ fn each_fault_gets_one_error_that_names_it() {
         ("unit: hour, requests_per_unit: 1000000000000001", "10^15"),
         ("unit: hour, period: 1h, requests_per_unit: 5", "keep one"),
         ("period: 10, requests_per_unit: 5", "a number and a unit"),
-        ("unit: year, unit_multiplier: 11, requests_per_unit: 5", "between 1ms and 10y"),
+        (
+            "unit: year, unit_multiplier: 11, requests_per_unit: 5",
+            "between 1ms and 10y",
+        ),
         ("unit: hour, requests_per_unit: 5, burst: 0", "write 1"),
         ("unit: hour, requests_per_unit: 0, burst: 5", "never refill"),
-        ("unit: hour, requests_per_unit: 5, burst: 5, algorithm: fixed_window", "has no `burst`"),
-        ("unit: hour, requests_per_unit: 10001, algorithm: sliding_window_log", "sliding_window_counter"),
-        ("unit: hour, requests_per_unit: 5, algorithm: token-bucket", "did you mean `token_bucket`"),
-        ("unit: hour, requests_per_unit: 5, time_zone: UTC", "needs a fixed_window"),
-        ("unit: day, requests_per_unit: 5, time_zone: Paris", "unknown time zone"),
+        (
+            "unit: hour, requests_per_unit: 5, burst: 5, algorithm: fixed_window",
+            "has no `burst`",
+        ),
+        (
+            "unit: hour, requests_per_unit: 10001, algorithm: sliding_window_log",
+            "sliding_window_counter",
+        ),
+        (
+            "unit: hour, requests_per_unit: 5, algorithm: token-bucket",
+            "did you mean `token_bucket`",
+        ),
+        (
+            "unit: hour, requests_per_unit: 5, time_zone: UTC",
+            "needs a fixed_window",
+        ),
+        (
+            "unit: day, requests_per_unit: 5, time_zone: Paris",
+            "unknown time zone",
+        ),
         ("unit: hour, unlimited: true", "unlimited rule"),
         ("unlimited: true, name: \"a\\r\\nb\"", "control character"),
-        ("unlimited: true, name: a, replaces: [{name: a}]", "replaces itself"),
+        (
+            "unlimited: true, name: a, replaces: [{name: a}]",
+            "replaces itself",
+        ),
         ("unlimited: true, replaces: [{name: ''}]", "empty name"),
     ];
     let rules = [
@@ -144,7 +231,10 @@ fn each_fault_gets_one_error_that_names_it() {
         ("{key: k, burst: 5}", "inside `rate_limit`"),
         ("{key: k, colour: red}", "the keys here are"),
         ("{key: k, shadow_mode: 1}", "true or false"),
-        ("{key: k, value: x, share_threshold: true}", "needs a wildcard"),
+        (
+            "{key: k, value: x, share_threshold: true}",
+            "needs a wildcard",
+        ),
         ("{key: k, value: x, regex: y}", "only one of"),
         ("{key: k, regex: 'a)|(b'}", "unopened group"),
         ("{key: k, regex: '(a{1000}){1000}'}", "10 MiB"),
@@ -158,8 +248,12 @@ fn each_fault_gets_one_error_that_names_it() {
         ),
         ("{key: k, descriptors: {key: j}}", "must be a list"),
     ];
-    let limits = limits.map(|(limit, expected)| (format!("{{key: k, rate_limit: {{{limit}}}}}"), expected));
-    for (rule, expected) in limits.into_iter().chain(rules.map(|(rule, expected)| (rule.to_owned(), expected))) {
+    let limits =
+        limits.map(|(limit, expected)| (format!("{{key: k, rate_limit: {{{limit}}}}}"), expected));
+    for (rule, expected) in limits
+        .into_iter()
+        .chain(rules.map(|(rule, expected)| (rule.to_owned(), expected)))
+    {
         assert_one(Severity::Error, &policy_text(&[&rule]), expected);
     }
     let files = [
@@ -170,22 +264,45 @@ fn each_fault_gets_one_error_that_names_it() {
         ("domian: d", "did you mean `domain`"),
         ("a: b: c", ":1:5: not valid YAML"),
     ];
-    files.into_iter().for_each(|(text, expected)| assert_one(Severity::Error, text, expected));
+    files
+        .into_iter()
+        .for_each(|(text, expected)| assert_one(Severity::Error, text, expected));
 }
 
 #[test]
 fn what_upstream_passes_in_silence_loads_with_a_warning() {
     let cases = [
-        (&["{key: k, rate_limit: {unlimited: true, shadow_mode: true}}"][..], "move it beside `key`"),
-        (&["{key: k, rate_limit: {unit: hour}}"], "refuses everything"),
-        (&["{key: k, rate_limit: {unit: hour, requests_per_unit: 010}}"], "it means 8"),
-        (&["{key: k, rate_limit: ~, rate_limit: {unlimited: true}}"], "`rate_limits`"),
+        (
+            &["{key: k, rate_limit: {unlimited: true, shadow_mode: true}}"][..],
+            "move it beside `key`",
+        ),
+        (
+            &["{key: k, rate_limit: {unit: hour}}"],
+            "refuses everything",
+        ),
+        (
+            &["{key: k, rate_limit: {unit: hour, requests_per_unit: 010}}"],
+            "it means 8",
+        ),
+        (
+            &["{key: k, rate_limit: ~, rate_limit: {unlimited: true}}"],
+            "`rate_limits`",
+        ),
         (&["{key: k}\n---\ndomain: other\n]"], "only the first"),
-        (&["{key: k, value: '/a/*'}", "{key: k, value: '/a/*/b'}"], "can never match"),
+        (
+            &["{key: k, value: '/a/*'}", "{key: k, value: '/a/*/b'}"],
+            "can never match",
+        ),
         (&["{key: 'x-*'}"], "matches only itself"),
         (&["{key: k}", "{key: k, value: '*'}"], "can never match"),
-        (&["{key: k, value: '*'}", "{key: k, regex: x}"], "can never match"),
-        (&["{key: k, rate_limit: {unlimited: true, replaces: [{name: n}]}}"], "no limit has that name"),
+        (
+            &["{key: k, value: '*'}", "{key: k, regex: x}"],
+            "can never match",
+        ),
+        (
+            &["{key: k, rate_limit: {unlimited: true, replaces: [{name: n}]}}"],
+            "no limit has that name",
+        ),
         (
             &[
                 "{key: j, rate_limit: {unlimited: true, name: n}}",
@@ -194,21 +311,37 @@ fn what_upstream_passes_in_silence_loads_with_a_warning() {
             "still switches off",
         ),
     ];
-    cases.into_iter().for_each(|(rules, expected)| assert_one(Severity::Warning, &policy_text(rules), expected));
+    cases
+        .into_iter()
+        .for_each(|(rules, expected)| assert_one(Severity::Warning, &policy_text(rules), expected));
 }
 
 #[test]
 fn input_past_a_limit_is_refused() {
-    let nested =
-        |depth| policy_text(&[&format!("{}{{key: k}}{}", "{key: k, descriptors: [".repeat(depth), "]}".repeat(depth))]);
+    let nested = |depth| {
+        policy_text(&[&format!(
+            "{}{{key: k}}{}",
+            "{key: k, descriptors: [".repeat(depth),
+            "]}".repeat(depth)
+        )])
+    };
     assert_eq!(load(&nested(31)).diagnostics.to_string(), "");
     assert_one(Severity::Error, &nested(32), "more than 32 deep");
     assert_one(Severity::Error, &nested(60), "more than 100 deep");
-    let bomb: String = (1..40).map(|level| format!("a{level}: &a{level} [*a{0}, *a{0}, *a{0}]\n", level - 1)).collect();
-    assert_one(Severity::Error, &format!("a0: &a0 x\n{bomb}"), "aliases written out");
+    let bomb: String = (1..40)
+        .map(|level| format!("a{level}: &a{level} [*a{0}, *a{0}, *a{0}]\n", level - 1))
+        .collect();
     assert_one(
         Severity::Error,
-        &policy_text(&[&format!("{{key: k, rate_limits: [{}]}}", "{unlimited: true},".repeat(17))]),
+        &format!("a0: &a0 x\n{bomb}"),
+        "aliases written out",
+    );
+    assert_one(
+        Severity::Error,
+        &policy_text(&[&format!(
+            "{{key: k, rate_limits: [{}]}}",
+            "{unlimited: true},".repeat(17)
+        )]),
         "at most 16",
     );
 
@@ -225,31 +358,66 @@ fn input_past_a_limit_is_refused() {
 #[test]
 fn a_folder_may_split_a_domain_and_is_read_in_order_of_name() {
     let folder = tempfile::tempdir().unwrap();
-    let rule = |value| policy_text(&[&format!("{{key: k, value: '{value}', rate_limit: {{unlimited: true}}}}")]);
+    let rule = |value| {
+        policy_text(&[&format!(
+            "{{key: k, value: '{value}', rate_limit: {{unlimited: true}}}}"
+        )])
+    };
     std::fs::create_dir(folder.path().join("b")).unwrap();
-    for (name, value) in
-        [("c.YML", "c*"), ("b/inner.json", "b*"), ("a.yaml", "a*"), (".hidden.yaml", "a*"), ("a.yaml~", "a*")]
-    {
+    for (name, value) in [
+        ("c.YML", "c*"),
+        ("b/inner.json", "b*"),
+        ("a.yaml", "a*"),
+        (".hidden.yaml", "a*"),
+        ("a.yaml~", "a*"),
+    ] {
         std::fs::write(folder.path().join(name), rule(value)).unwrap();
     }
     let load = || Policy::load(&Source::new(folder.path()), &Defaults::default());
-    assert!(load().diagnostics.to_string().contains("a.yaml~: warning: this file is not read"));
-    assert_eq!(meaning(load()), ["k=a*: unlimited", "k=b*: unlimited", "k=c*: unlimited"]);
+    assert!(
+        load()
+            .diagnostics
+            .to_string()
+            .contains("a.yaml~: warning: this file is not read")
+    );
+    assert_eq!(
+        meaning(load()),
+        ["k=a*: unlimited", "k=b*: unlimited", "k=c*: unlimited"]
+    );
 
     std::os::unix::fs::symlink("missing", folder.path().join("d.yaml")).unwrap();
-    assert!(load().into_result().err().unwrap().to_string().contains("d.yaml: error: cannot read it"));
+    assert!(
+        load()
+            .into_result()
+            .err()
+            .unwrap()
+            .to_string()
+            .contains("d.yaml: error: cannot read it")
+    );
 }
 
 #[test]
 fn the_loader_reads_every_key_of_the_schema() {
     let schema = serde_json::to_value(spec::schema()).unwrap();
     let keys = |schema: &serde_json::Value| {
-        schema["properties"].as_object().unwrap().keys().map(|key| format!("{key}: ~, ")).collect::<String>()
+        schema["properties"]
+            .as_object()
+            .unwrap()
+            .keys()
+            .map(|key| format!("{key}: ~, "))
+            .collect::<String>()
     };
-    let (rule, limit) = (keys(&schema["definitions"]["Descriptor"]), keys(&schema["definitions"]["Limit"]));
-    let rule = rule
-        .replace("key: ~", "key: k")
-        .replace("rate_limit: ~", &format!("rate_limit: {{{}}}", limit.replace("unlimited: ~", "unlimited: true")));
+    let (rule, limit) = (
+        keys(&schema["definitions"]["Descriptor"]),
+        keys(&schema["definitions"]["Limit"]),
+    );
+    let rule = rule.replace("key: ~", "key: k").replace(
+        "rate_limit: ~",
+        &format!(
+            "rate_limit: {{{}}}",
+            limit.replace("unlimited: ~", "unlimited: true")
+        ),
+    );
     let rule = rule.replace("cidr: ~, ", "").replace("regex: ~, ", "");
     let text = format!(
         "{{{}}}",

@@ -3,7 +3,9 @@
 use fastrand::Rng;
 use futures_util::future::join_all;
 use jiff::tz::TimeZone;
-use penstock::algorithm::{Action, Algorithm, Calendar, Limit, MAX_COUNT, MAX_LOG_COUNT, Period, Terms};
+use penstock::algorithm::{
+    Action, Algorithm, Calendar, Limit, MAX_COUNT, MAX_LOG_COUNT, Period, Terms,
+};
 use penstock::clock::Clock;
 use penstock::store::{Charge, Charges, CounterKey, Role};
 
@@ -16,34 +18,64 @@ fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
 
 /// Small counts, so that limits are reached, and huge ones, so that products outgrow a double.
 fn limit(rng: &mut Rng, algorithm: Algorithm, period: Period) -> Limit {
-    let most = if algorithm == Algorithm::SlidingWindowLog { MAX_LOG_COUNT } else { MAX_COUNT };
+    let most = if algorithm == Algorithm::SlidingWindowLog {
+        MAX_LOG_COUNT
+    } else {
+        MAX_COUNT
+    };
     let mut count = || {
         let top = pick(rng, &[3, 12, 12, 1_000, most]);
         rng.u64(..=top)
     };
     let limit = Limit::new(algorithm, count(), period).with_burst(count());
     let calendar = Calendar::new(period, TimeZone::get("America/Santiago").unwrap());
-    Limit { calendar: calendar.filter(|_| algorithm == Algorithm::FixedWindow), ..limit }
+    Limit {
+        calendar: calendar.filter(|_| algorithm == Algorithm::FixedWindow),
+        ..limit
+    }
 }
 
 fn request(rng: &mut Rng, counters: &[(CounterKey, Limit)], most_charges: usize) -> Charges {
     let (mut descriptor, mut role) = (0, Role::Enforced);
     let charge = |_| {
         if rng.bool() {
-            (descriptor, role) =
-                (descriptor + 1, pick(rng, &[Role::Enforced, Role::Enforced, Role::Quota, Role::Shadow]));
+            (descriptor, role) = (
+                descriptor + 1,
+                pick(
+                    rng,
+                    &[Role::Enforced, Role::Enforced, Role::Quota, Role::Shadow],
+                ),
+            );
         }
         let (key, limit) = pick(rng, counters);
-        let costs = [0, 1, 1, 1, 2, rng.u64(..=limit.capacity), limit.capacity / 3, u64::MAX];
+        let costs = [
+            0,
+            1,
+            1,
+            1,
+            2,
+            rng.u64(..=limit.capacity),
+            limit.capacity / 3,
+            u64::MAX,
+        ];
         let (cost, refund) = (pick(rng, &costs), rng.u8(..10) == 0);
         let terms = Terms {
-            action: if refund { Action::Refund } else { Action::Spend },
+            action: if refund {
+                Action::Refund
+            } else {
+                Action::Spend
+            },
             own: cost > 0 && rng.u8(..4) == 0,
             always: rng.u8(..8) == 0,
             max_delay: rng.bool().then(|| rng.u64(..=limit.period.micros())),
             ..Terms::spend(limit, cost)
         };
-        Charge { key, terms, descriptor, role }
+        Charge {
+            key,
+            terms,
+            descriptor,
+            role,
+        }
     };
     let mut charges: Charges = (0..most_charges).map(charge).collect();
     charges.truncate(rng.usize(1..=most_charges));
@@ -62,18 +94,37 @@ async fn compare(
     let (rust, lua) = (store(None, &clock), store(Some(&redis), &clock));
     for seed in seeds {
         let rng = &mut Rng::with_seed(seed);
-        let period: Period = pick(rng, &["1ms", "1s", "7s", "1h", "1d", "1mo", "1y"]).parse().unwrap();
-        let counter = |algorithm| (CounterKey(rng.u128(..).to_le_bytes()), limit(rng, algorithm, period));
+        let period: Period = pick(rng, &["1ms", "1s", "7s", "1h", "1d", "1mo", "1y"])
+            .parse()
+            .unwrap();
+        let counter = |algorithm| {
+            (
+                CounterKey(rng.u128(..).to_le_bytes()),
+                limit(rng, algorithm, period),
+            )
+        };
         let (mut counters, mut give_backs) = (Algorithm::ALL.map(counter), Vec::<Charge>::new());
         clock.set(START);
         for round in 0..60 {
             let span = period.micros();
-            let steps =
-                [0, 1, rng.u64(..span / 100), rng.u64(..span / 100), rng.u64(..span / 4), rng.u64(..span), span];
+            let steps = [
+                0,
+                1,
+                rng.u64(..span / 100),
+                rng.u64(..span / 100),
+                rng.u64(..span / 4),
+                rng.u64(..span),
+                span,
+            ];
             let step = pick(rng, &steps);
-            clock.set(if steps_back && rng.u8(..4) == 0 { clock.now() - step / 2 } else { clock.now() + step });
-            let mut batch: Vec<Charges> =
-                (0..rng.usize(1..=most_requests)).map(|_| request(rng, &counters, most_charges)).collect();
+            clock.set(if steps_back && rng.u8(..4) == 0 {
+                clock.now() - step / 2
+            } else {
+                clock.now() + step
+            });
+            let mut batch: Vec<Charges> = (0..rng.usize(1..=most_requests))
+                .map(|_| request(rng, &counters, most_charges))
+                .collect();
             batch.extend(give_backs.drain(..).map(|charge| vec![charge]));
 
             let expected = join_all(batch.iter().map(|charges| decide(&rust, charges))).await;
@@ -82,13 +133,22 @@ async fn compare(
             for together in batch.chunks(if steps_back { 1 } else { batch.len() }) {
                 found.extend(join_all(together.iter().map(|charges| decide(&lua, charges))).await);
             }
-            let readings = expected.into_iter().flatten().zip(found.into_iter().flatten());
+            let readings = expected
+                .into_iter()
+                .flatten()
+                .zip(found.into_iter().flatten());
             for (charge, (expected, found)) in batch.iter().flatten().zip(readings) {
                 assert_eq!(found, expected, "seed {seed}, round {round}: {charge:?}");
                 let reading = expected.unwrap();
                 verdicts[usize::from(reading.fits)] += 1;
-                let terms = charge.terms.give_back(reading.snapshot).filter(|_| reading.spent && rng.u8(..4) == 0);
-                give_backs.extend(terms.map(|terms| Charge { terms, ..charge.clone() }));
+                let terms = charge
+                    .terms
+                    .give_back(reading.snapshot)
+                    .filter(|_| reading.spent && rng.u8(..4) == 0);
+                give_backs.extend(terms.map(|terms| Charge {
+                    terms,
+                    ..charge.clone()
+                }));
             }
             if give_backs.is_empty() && rng.u8(..4) == 0 {
                 let (_, changed) = &mut counters[rng.usize(..6)];

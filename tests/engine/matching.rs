@@ -14,14 +14,19 @@ fn rule(name: &str, selector: &str) -> String {
 }
 
 fn named(rules: &[(&str, &str)]) -> Policy {
-    let rules: Vec<_> = rules.iter().map(|(name, selector)| rule(name, selector)).collect();
+    let rules: Vec<_> = rules
+        .iter()
+        .map(|(name, selector)| rule(name, selector))
+        .collect();
     policy(&rules.iter().map(String::as_str).collect::<Vec<_>>())
 }
 
 fn matched(policy: &Policy, descriptor: Descriptor) -> Option<(String, CounterKey)> {
     let request = Request::new("test", [descriptor]);
     let plan = Plan::new(policy, &request, false);
-    plan.origins.first().map(|origin| (origin.label().to_owned(), plan.charges[0].key))
+    plan.origins
+        .first()
+        .map(|origin| (origin.label().to_owned(), plan.charges[0].key))
 }
 
 #[track_caller]
@@ -46,33 +51,94 @@ fn exact_then_narrowest_range_then_first_pattern_then_key() {
         ("narrow", "key: k, cidr: [10.1.0.0/16, '2001:db8::/32']"),
         ("exact", "key: k, value: 10.1.1.1"),
     ]);
-    let ranges =
-        [("k=10.1.1.1", "exact"), ("k=10.1.1.9", "narrow"), ("k=10.2.0.9", "wide"), ("k=2001:db8::9", "narrow")];
-    let patterns =
-        [("k=11.0.0.9", "regex"), ("k=11.0.0.90", "wildcard"), ("k=12", "wildcard"), ("k=21", "later regex")];
-    assert_matches(&policy, &[&ranges[..], &patterns, &[("k=21x", "any"), ("k=", "any"), ("K=1", "")]].concat());
+    let ranges = [
+        ("k=10.1.1.1", "exact"),
+        ("k=10.1.1.9", "narrow"),
+        ("k=10.2.0.9", "wide"),
+        ("k=2001:db8::9", "narrow"),
+    ];
+    let patterns = [
+        ("k=11.0.0.9", "regex"),
+        ("k=11.0.0.90", "wildcard"),
+        ("k=12", "wildcard"),
+        ("k=21", "later regex"),
+    ];
+    assert_matches(
+        &policy,
+        &[
+            &ranges[..],
+            &patterns,
+            &[("k=21x", "any"), ("k=", "any"), ("K=1", "")],
+        ]
+        .concat(),
+    );
 }
 
 #[test]
 fn depth_must_be_equal_and_the_walk_never_turns_back() {
     let policy = policy(&[
-        &format!("{{key: a, value: x, descriptors: [{}]}}", rule("api", "key: path, value: '/api/*'")),
-        &rule("a", &format!("key: a, descriptors: [{{key: b, descriptors: [{}]}}]", rule("abc", "key: c"))),
+        &format!(
+            "{{key: a, value: x, descriptors: [{}]}}",
+            rule("api", "key: path, value: '/api/*'")
+        ),
+        &rule(
+            "a",
+            &format!(
+                "key: a, descriptors: [{{key: b, descriptors: [{}]}}]",
+                rule("abc", "key: c")
+            ),
+        ),
     ]);
-    assert_matches(&policy, &[("a=x path=/api/v1", "api"), ("a=y", "a"), ("a=y b c", "abc")]);
-    assert_matches(&policy, &[("a=x", ""), ("a=x b c", ""), ("c", ""), ("a=y b", ""), ("a=y b c d", ""), ("", "")]);
+    assert_matches(
+        &policy,
+        &[
+            ("a=x path=/api/v1", "api"),
+            ("a=y", "a"),
+            ("a=y b c", "abc"),
+        ],
+    );
+    assert_matches(
+        &policy,
+        &[
+            ("a=x", ""),
+            ("a=x b c", ""),
+            ("c", ""),
+            ("a=y b", ""),
+            ("a=y b c d", ""),
+            ("", ""),
+        ],
+    );
 }
 
 #[test]
 fn keys_and_values_are_compared_apart() {
-    let policy = named(&[("user", "key: user, value: '*'"), ("joined", "key: a_b"), ("star", "key: 'x*'")]);
-    assert_matches(&policy, &[("user_id=1", ""), ("a=b", ""), ("xy=1", ""), ("x*=1", "star"), ("user=", "user")]);
+    let policy = named(&[
+        ("user", "key: user, value: '*'"),
+        ("joined", "key: a_b"),
+        ("star", "key: 'x*'"),
+    ]);
+    assert_matches(
+        &policy,
+        &[
+            ("user_id=1", ""),
+            ("a=b", ""),
+            ("xy=1", ""),
+            ("x*=1", "star"),
+            ("user=", "user"),
+        ],
+    );
 }
 
 #[test]
 fn a_value_that_equals_a_patterns_text_gets_that_rule() {
-    let policy = named(&[("all", "key: k, value: '*'"), ("host", "key: k, value: '*.example.com'")]);
-    assert_matches(&policy, &[("k=*.example.com", "host"), ("k=a.example.com", "all")]);
+    let policy = named(&[
+        ("all", "key: k, value: '*'"),
+        ("host", "key: k, value: '*.example.com'"),
+    ]);
+    assert_matches(
+        &policy,
+        &[("k=*.example.com", "host"), ("k=a.example.com", "all")],
+    );
 }
 
 #[test]
@@ -82,8 +148,16 @@ fn patterns_match_every_byte() {
         ("wildcard", "key: w, value: 'a*b'"),
         ("accent", "key: e, regex: 'é+'"),
     ]);
-    for (key, value) in [("r", &b"a\nb"[..]), ("r", b"a\xffb"), ("w", b"a\0\xffb"), ("e", "éé".as_bytes())] {
-        assert!(matched(&policy, Descriptor::new([(key, value)])).is_some(), "{value:?}");
+    for (key, value) in [
+        ("r", &b"a\nb"[..]),
+        ("r", b"a\xffb"),
+        ("w", b"a\0\xffb"),
+        ("e", "éé".as_bytes()),
+    ] {
+        assert!(
+            matched(&policy, Descriptor::new([(key, value)])).is_some(),
+            "{value:?}"
+        );
     }
     assert_eq!(matched(&policy, Descriptor::new([("r", "axb\n")])), None);
 }
@@ -94,13 +168,28 @@ fn counters_follow_the_address_not_its_spelling() {
         ("each", "key: ip, cidr: [0.0.0.0/0, '::/0']"),
         ("host", "key: ip, cidr: '2001:db8:0:1::5'"),
         ("site", "key: site, cidr: '::/0', ipv6_prefix: 48"),
-        ("office", "key: office, cidr: [10.0.0.0/8, '::ffff:192.168.0.0/112'], share_threshold: true"),
-        ("files", "key: path, value: '/files/*', share_threshold: true"),
+        (
+            "office",
+            "key: office, cidr: [10.0.0.0/8, '::ffff:192.168.0.0/112'], share_threshold: true",
+        ),
+        (
+            "files",
+            "key: path, value: '/files/*', share_threshold: true",
+        ),
     ]);
     let groups = [
-        &["ip=192.0.2.1", "ip=::ffff:192.0.2.1", "ip=::FFFF:C000:201", "ip=192.0.2.1:443"][..],
+        &[
+            "ip=192.0.2.1",
+            "ip=::ffff:192.0.2.1",
+            "ip=::FFFF:C000:201",
+            "ip=192.0.2.1:443",
+        ][..],
         &["ip=192.0.2.2"],
-        &["ip=2001:db8:0:1::1", "ip=[2001:DB8:0:1:ffff::]", "ip=[2001:db8:0:1::2]:80"],
+        &[
+            "ip=2001:db8:0:1::1",
+            "ip=[2001:DB8:0:1:ffff::]",
+            "ip=[2001:db8:0:1::2]:80",
+        ],
         &["ip=2001:db8:0:2::1"],
         &["ip=2001:db8:0:1::5"],
         &["site=2001:db8:0:1::1", "site=2001:db8:0:2::1"],
@@ -108,12 +197,21 @@ fn counters_follow_the_address_not_its_spelling() {
         &["path=/files/a", "path=/files/b"],
     ];
     let counters = groups.map(|group| {
-        let keys: Vec<_> = group.iter().map(|entries| matched(&policy, descriptor(entries)).unwrap().1).collect();
+        let keys: Vec<_> = group
+            .iter()
+            .map(|entries| matched(&policy, descriptor(entries)).unwrap().1)
+            .collect();
         assert!(keys.iter().all(|key| *key == keys[0]), "{group:?}");
         keys[0]
     });
-    assert_eq!(std::collections::HashSet::from(counters).len(), groups.len());
-    assert_matches(&policy, &[("ip=not-an-address", ""), ("site=192.0.2.1", "")]);
+    assert_eq!(
+        std::collections::HashSet::from(counters).len(),
+        groups.len()
+    );
+    assert_matches(
+        &policy,
+        &[("ip=not-an-address", ""), ("site=192.0.2.1", "")],
+    );
 }
 
 fn glob(pattern: &[u8], value: &[u8]) -> bool {
@@ -126,8 +224,17 @@ fn glob(pattern: &[u8], value: &[u8]) -> bool {
 
 /// Names each rule by the text that it matches with.
 fn policy_of(field: &str, texts: &[String]) -> Policy {
-    let selectors: Vec<_> = texts.iter().map(|text| format!("key: k, {field}: '{text}'")).collect();
-    named(&texts.iter().zip(&selectors).map(|(text, selector)| (&**text, &**selector)).collect::<Vec<_>>())
+    let selectors: Vec<_> = texts
+        .iter()
+        .map(|text| format!("key: k, {field}: '{text}'"))
+        .collect();
+    named(
+        &texts
+            .iter()
+            .zip(&selectors)
+            .map(|(text, selector)| (&**text, &**selector))
+            .collect::<Vec<_>>(),
+    )
 }
 
 proptest! {

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use penstock::clock::{Clock, Micros, SECOND};
-use penstock::limiter::{Descriptor, Engine, EngineSettings, Limiter, Request, Standing, Status, Verdict};
+use penstock::limiter::{
+    Descriptor, Engine, EngineSettings, Limiter, Request, Standing, Status, Verdict,
+};
 use penstock::policy::{Defaults, Policy};
 use penstock::store::redis::{Backend, RedisSettings, RedisStore, Secret};
 use penstock::store::{Charge, MemorySettings, MemoryStore, Readings, Store};
@@ -33,49 +35,81 @@ macro_rules! on_both_stores {
 }
 
 fn redis_settings(redis: Option<&Redis>) -> RedisSettings {
-    RedisSettings { url: redis.map(|redis| Secret(redis.url())), ..RedisSettings::default() }
+    RedisSettings {
+        url: redis.map(|redis| Secret(redis.url())),
+        ..RedisSettings::default()
+    }
 }
 
 pub fn store(redis: Option<&Redis>, clock: &Clock) -> Store {
     match Backend::new(&redis_settings(redis), clock.clone()).unwrap() {
         Some(backend) => Store::Redis(RedisStore::new(backend, None)),
-        None => Store::Memory(Arc::new(MemoryStore::new(&MemorySettings::default())), clock.clone()),
+        None => Store::Memory(
+            Arc::new(MemoryStore::new(&MemorySettings::default())),
+            clock.clone(),
+        ),
     }
 }
 
 pub async fn decide(store: &Store, charges: &[Charge]) -> Readings {
-    store.decide(charges, tokio::time::Instant::now() + PATIENCE).await
+    store
+        .decide(charges, tokio::time::Instant::now() + PATIENCE)
+        .await
 }
 
 /// `rules` are the items of `descriptors`, in the domain `test`.
 pub fn policy_text(rules: &[&str]) -> String {
-    format!("domain: test\ndescriptors:\n{}", rules.iter().map(|rule| format!("  - {rule}\n")).collect::<String>())
+    format!(
+        "domain: test\ndescriptors:\n{}",
+        rules
+            .iter()
+            .map(|rule| format!("  - {rule}\n"))
+            .collect::<String>()
+    )
 }
 
 pub fn policy(rules: &[&str]) -> Policy {
-    Policy::parse(&policy_text(rules), &Defaults::default()).into_result().unwrap_or_else(|errors| panic!("{errors}"))
+    Policy::parse(&policy_text(rules), &Defaults::default())
+        .into_result()
+        .unwrap_or_else(|errors| panic!("{errors}"))
 }
 
 /// From `key=value key=value`. A key alone has the value `x`.
 pub fn descriptor(entries: &str) -> Descriptor {
-    Descriptor::new(entries.split_whitespace().map(|entry| entry.split_once('=').unwrap_or((entry, "x"))))
+    Descriptor::new(
+        entries
+            .split_whitespace()
+            .map(|entry| entry.split_once('=').unwrap_or((entry, "x"))),
+    )
 }
 
 pub fn costing(entries: &str, cost: u64) -> Descriptor {
-    Descriptor { cost: Some(cost), ..descriptor(entries) }
+    Descriptor {
+        cost: Some(cost),
+        ..descriptor(entries)
+    }
 }
 
 pub fn refund(entries: &str, cost: u64) -> Descriptor {
-    Descriptor { refund: true, ..costing(entries, cost) }
+    Descriptor {
+        refund: true,
+        ..costing(entries, cost)
+    }
 }
 
 pub fn standing(verdict: &Verdict, descriptor: usize) -> Standing {
-    let Status::Limited(limited) = &verdict.statuses[descriptor] else { panic!("no limit in {verdict:?}") };
+    let Status::Limited(limited) = &verdict.statuses[descriptor] else {
+        panic!("no limit in {verdict:?}")
+    };
     limited.standing
 }
 
 pub fn retry_after(verdict: &Verdict) -> Micros {
-    verdict.refusal.as_ref().and_then(|refusal| refusal.retry_after).unwrap()
+    verdict
+        .refusal
+        .as_ref()
+        .and_then(|refusal| refusal.retry_after)
+        .unwrap()
 }
 
 pub struct Rig {
@@ -90,8 +124,18 @@ impl Rig {
 
     pub async fn with(redis: Option<&Redis>, rules: &[&str], settings: EngineSettings) -> Self {
         let clock = Clock::manual(START);
-        let settings = EngineSettings { redis: redis_settings(redis), store_timeout: PATIENCE, ..settings };
-        Self { limiter: Engine::start(policy(rules), settings, clock.clone()).await.unwrap().limiter(), clock }
+        let settings = EngineSettings {
+            redis: redis_settings(redis),
+            store_timeout: PATIENCE,
+            ..settings
+        };
+        Self {
+            limiter: Engine::start(policy(rules), settings, clock.clone())
+                .await
+                .unwrap()
+                .limiter(),
+            clock,
+        }
     }
 
     pub fn advance(&self, time: Micros) {
@@ -103,11 +147,15 @@ impl Rig {
     }
 
     pub async fn send(&self, descriptors: impl IntoIterator<Item = Descriptor>) -> Verdict {
-        self.limiter.decide(&Request::new("test", descriptors), None).await.unwrap()
+        self.limiter
+            .decide(&Request::new("test", descriptors), None)
+            .await
+            .unwrap()
     }
 
     pub async fn ask(&self, descriptors: &[&str]) -> Verdict {
-        self.send(descriptors.iter().map(|entries| descriptor(entries))).await
+        self.send(descriptors.iter().map(|entries| descriptor(entries)))
+            .await
     }
 
     pub async fn passes(&self, descriptor: Descriptor) -> bool {

@@ -22,37 +22,79 @@ on_both_stores![
 ];
 
 async fn a_shadow_rule_counts_as_if_enforced_and_affects_nothing(redis: Option<&Redis>) {
-    let rig = Rig::new(redis, &[&hourly("shadow", 2, "shadow_mode: true"), &hourly("real", 5, "")]).await;
+    let rig = Rig::new(
+        redis,
+        &[
+            &hourly("shadow", 2, "shadow_mode: true"),
+            &hourly("real", 5, ""),
+        ],
+    )
+    .await;
     assert_eq!(rig.passing(4, &["shadow", "real"]).await, 4);
     let last = rig.ask(&["shadow", "real"]).await;
     assert!(standing(&last, 0).exhausted && last.is_allowed());
-    assert_eq!((last.headline, standing(&last, 0).reset_after), (Some(1), 1_800 * SECOND));
+    assert_eq!(
+        (last.headline, standing(&last, 0).reset_after),
+        (Some(1), 1_800 * SECOND)
+    );
     assert_eq!(rig.passing(1, &["shadow", "real"]).await, 0);
     assert_eq!(rig.ask(&["shadow"]).await.headline, None);
 }
 
 async fn global_shadow_mode_passes_everything_and_shows_no_headers(redis: Option<&Redis>) {
-    let rig =
-        Rig::with(redis, &[&hourly("user", 1, "")], EngineSettings { shadow_mode: true, ..Default::default() }).await;
+    let rig = Rig::with(
+        redis,
+        &[&hourly("user", 1, "")],
+        EngineSettings {
+            shadow_mode: true,
+            ..Default::default()
+        },
+    )
+    .await;
     assert_eq!(rig.passing(3, &["user"]).await, 3);
     let verdict = rig.ask(&["user"]).await;
-    assert_eq!((verdict.headline, standing(&verdict, 0).exhausted), (None, true));
+    assert_eq!(
+        (verdict.headline, standing(&verdict, 0).exhausted),
+        (None, true)
+    );
     assert_eq!(rig.passing(1, &["user"; 300]).await, 1);
 }
 
 async fn quotas_refuse_only_when_all_are_exhausted(redis: Option<&Redis>) {
     let quota = "quota_mode: true";
-    let rig = Rig::new(redis, &[&hourly("small", 1, quota), &hourly("large", 4, quota), &hourly("plain", 6, "")]).await;
+    let rig = Rig::new(
+        redis,
+        &[
+            &hourly("small", 1, quota),
+            &hourly("large", 4, quota),
+            &hourly("plain", 6, ""),
+        ],
+    )
+    .await;
     assert_eq!(rig.passing(9, &["small", "large", "plain"]).await, 4);
-    assert_eq!(retry_after(&rig.ask(&["small", "large"]).await), 900 * SECOND, "the sooner of the two");
+    assert_eq!(
+        retry_after(&rig.ask(&["small", "large"]).await),
+        900 * SECOND,
+        "the sooner of the two"
+    );
     assert_eq!(rig.passing(9, &["plain"]).await, 2);
     assert_eq!(rig.passing(1, &["small", "large=other"]).await, 1);
 }
 
 async fn unmatched_and_shadow_descriptors_do_not_keep_quotas_open(redis: Option<&Redis>) {
-    let rules = [hourly("user", 2, ""), hourly("shadow", 99, "shadow_mode: true")];
-    let rig =
-        Rig::with(redis, &[&rules[0], &rules[1]], EngineSettings { quota_mode: true, ..Default::default() }).await;
+    let rules = [
+        hourly("user", 2, ""),
+        hourly("shadow", 99, "shadow_mode: true"),
+    ];
+    let rig = Rig::with(
+        redis,
+        &[&rules[0], &rules[1]],
+        EngineSettings {
+            quota_mode: true,
+            ..Default::default()
+        },
+    )
+    .await;
     assert_eq!(rig.passing(5, &["user", "unmatched", "shadow"]).await, 2);
     assert_eq!(rig.passing(5, &["user", "user=other"]).await, 2);
 }
@@ -68,14 +110,21 @@ async fn a_replaced_limit_is_neither_enforced_nor_charged(redis: Option<&Redis>)
     )
     .await;
     assert_eq!(rig.passing(9, &["user", "gold"]).await, 4);
-    assert_eq!(rig.ask(&["user", "staff"]).await.statuses[..], [Status::NoLimit, Status::Unlimited]);
+    assert_eq!(
+        rig.ask(&["user", "staff"]).await.statuses[..],
+        [Status::NoLimit, Status::Unlimited]
+    );
     assert_eq!(rig.passing(9, &["user"]).await, 2);
 }
 
 async fn an_exempt_descriptor_lets_the_whole_request_pass_for_free(redis: Option<&Redis>) {
     let rig = Rig::new(
         redis,
-        &[&hourly("user", 2, ""), "{key: monitor, exempt: true}", "{key: trial, exempt: true, shadow_mode: true}"],
+        &[
+            &hourly("user", 2, ""),
+            "{key: monitor, exempt: true}",
+            "{key: trial, exempt: true, shadow_mode: true}",
+        ],
     )
     .await;
     assert_eq!(rig.passing(5, &["user", "monitor"]).await, 5);
@@ -97,7 +146,13 @@ async fn metadata_of_the_rules_that_pass_is_merged_into_a_copy(redis: Option<&Re
     )
     .await;
     let metadata = async |descriptors| json!(rig.ask(descriptors).await.metadata);
-    assert_eq!(metadata(&["a", "b"]).await, json!({"name": "a", "deep": {"x": 1, "y": [true, "3", 1.5]}}));
-    assert_eq!(metadata(&["a"]).await, json!({"name": "a", "deep": {"x": 1}}));
+    assert_eq!(
+        metadata(&["a", "b"]).await,
+        json!({"name": "a", "deep": {"x": 1, "y": [true, "3", 1.5]}})
+    );
+    assert_eq!(
+        metadata(&["a"]).await,
+        json!({"name": "a", "deep": {"x": 1}})
+    );
     assert_eq!(metadata(&["a", "b"]).await["name"], "b");
 }

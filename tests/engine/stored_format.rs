@@ -15,20 +15,40 @@ const RULES: [&str; 6] = [
     "{key: log, rate_limit: {unit: minute, requests_per_unit: 10, algorithm: sliding_window_log}}",
     "{key: counter, rate_limit: {unit: minute, requests_per_unit: 10, algorithm: sliding_window_counter}}",
 ];
-const DESCRIPTORS: [&str; 6] =
-    ["gcra=secret", "token=192.0.2.1", "leaky=2001:db8::1", "fixed=abc", "log=secret", "counter=secret"];
+const DESCRIPTORS: [&str; 6] = [
+    "gcra=secret",
+    "token=192.0.2.1",
+    "leaky=2001:db8::1",
+    "fixed=abc",
+    "log=secret",
+    "counter=secret",
+];
 
 /// Each key, and each of its values as numbers.
 fn dump(redis: &Redis) -> String {
     let line = |key: Vec<u8>| {
-        let as_string = redis.try_query::<Vec<u8>>(redis::cmd("GET").arg(&key)).map(|value| vec![value]);
-        let values = as_string.or_else(|_| redis.try_query(redis::cmd("LRANGE").arg(&key).arg(0).arg(-1))).unwrap();
+        let as_string = redis
+            .try_query::<Vec<u8>>(redis::cmd("GET").arg(&key))
+            .map(|value| vec![value]);
+        let values = as_string
+            .or_else(|_| redis.try_query(redis::cmd("LRANGE").arg(&key).arg(0).arg(-1)))
+            .unwrap();
         let numbers = |value: &Vec<u8>| {
-            value.as_chunks().0.iter().map(|bytes| f64::from_le_bytes(*bytes).to_string()).collect::<Vec<_>>().join(" ")
+            value
+                .as_chunks()
+                .0
+                .iter()
+                .map(|bytes| f64::from_le_bytes(*bytes).to_string())
+                .collect::<Vec<_>>()
+                .join(" ")
         };
         let (head, hash) = key.split_at(key.len() - 16);
         let hash = u128::from_be_bytes(hash.try_into().unwrap());
-        format!("{}{hash:032x} = {}\n", head.escape_ascii(), values.iter().map(numbers).collect::<Vec<_>>().join(", "))
+        format!(
+            "{}{hash:032x} = {}\n",
+            head.escape_ascii(),
+            values.iter().map(numbers).collect::<Vec<_>>().join(", ")
+        )
     };
     let mut lines: Vec<_> = redis.keys().into_iter().map(line).collect();
     lines.sort();
@@ -46,22 +66,46 @@ async fn keys_and_values_are_as_released() {
         assert!(!rig.passes(costing(entries, 12)).await);
     }
     let found = dump(&redis);
-    assert!(found == include_str!("../data/format-1.txt"), "found:\n{found}");
+    assert!(
+        found == include_str!("../data/format-1.txt"),
+        "found:\n{found}"
+    );
 }
 
 #[tokio::test]
 #[ignore = "needs Redis"]
 async fn by_the_real_clock_every_key_expires_once_it_holds_nothing() {
     let redis = Redis::start();
-    let settings = RedisSettings { url: Some(Secret(redis.url())), ..RedisSettings::default() };
-    let settings = EngineSettings { redis: settings, store_timeout: PATIENCE, ..EngineSettings::default() };
-    let limiter = Engine::start(policy(&RULES), settings, Clock::default()).await.unwrap().limiter();
+    let settings = RedisSettings {
+        url: Some(Secret(redis.url())),
+        ..RedisSettings::default()
+    };
+    let settings = EngineSettings {
+        redis: settings,
+        store_timeout: PATIENCE,
+        ..EngineSettings::default()
+    };
+    let limiter = Engine::start(policy(&RULES), settings, Clock::default())
+        .await
+        .unwrap()
+        .limiter();
     for entries in [0, 3, 4, 5].map(|index| DESCRIPTORS[index]) {
         redis.run("FLUSHALL");
         let before = Clock::default().now();
-        let verdict = limiter.decide(&Request::new("test", [descriptor(entries)]), None).await.unwrap();
-        let (lasts, after) = (crate::rig::standing(&verdict, 0).reset_after, Clock::default().now());
-        let expires: u64 = redis.try_query(redis::cmd("PEXPIRETIME").arg(&redis.keys()[0])).unwrap();
-        assert!((before + lasts..=after + lasts + SECOND + 1).contains(&(expires * 1_000)), "{entries}");
+        let verdict = limiter
+            .decide(&Request::new("test", [descriptor(entries)]), None)
+            .await
+            .unwrap();
+        let (lasts, after) = (
+            crate::rig::standing(&verdict, 0).reset_after,
+            Clock::default().now(),
+        );
+        let expires: u64 = redis
+            .try_query(redis::cmd("PEXPIRETIME").arg(&redis.keys()[0]))
+            .unwrap();
+        assert!(
+            (before + lasts..=after + lasts + SECOND + 1).contains(&(expires * 1_000)),
+            "{entries}"
+        );
     }
 }

@@ -47,16 +47,24 @@ on_both_stores![every_case_is_exact];
 async fn every_case_is_exact(redis: Option<&Redis>) {
     let clock = Clock::manual(0);
     let store = store(redis, &clock);
-    let cases: Vec<Case> =
-        include_str!("../data/vectors.jsonl").lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let cases: Vec<Case> = include_str!("../data/vectors.jsonl")
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect();
     assert_eq!(cases.len(), 91);
     for (case, number) in cases.into_iter().zip(0u128..) {
         let period = Period::from_micros(case.period_us).unwrap();
         let mut limit = Limit::new(case.algorithm, case.limit, period).with_burst(case.burst);
         for (index, step) in case.steps.into_iter().enumerate() {
-            limit = step.limit.map_or(limit, |count| Limit::new(case.algorithm, count, period));
+            limit = step
+                .limit
+                .map_or(limit, |count| Limit::new(case.algorithm, count, period));
             let terms = Terms {
-                action: if step.refund { Action::Refund } else { Action::Spend },
+                action: if step.refund {
+                    Action::Refund
+                } else {
+                    Action::Spend
+                },
                 own: step.own && step.cost > 0,
                 always: case.charge == "always",
                 ..Terms::spend(limit.clone(), step.cost)
@@ -75,9 +83,17 @@ async fn every_case_is_exact(redis: Option<&Redis>) {
                 remaining: snapshot.remaining(&limit, now),
                 reset_us: snapshot.reset_after(&limit, now),
                 retry_after_us: (!reading.fits).then(|| snapshot.retry_after(&terms, now)),
-                delay_us: if reading.spent { snapshot.delay(&terms) } else { 0 },
+                delay_us: if reading.spent {
+                    snapshot.delay(&terms)
+                } else {
+                    0
+                },
             };
-            assert_eq!(answer, step.answer, "{}, {}, step {index}", case.algorithm, case.name);
+            assert_eq!(
+                answer, step.answer,
+                "{}, {}, step {index}",
+                case.algorithm, case.name
+            );
         }
     }
 }

@@ -10,7 +10,9 @@ use penstock::policy::{Defaults, Source, Watcher};
 use crate::rig::policy_text;
 
 fn text(rules: usize) -> String {
-    let rules: Vec<_> = (0..rules).map(|index| format!("{{key: k{index}, rate_limit: {{unlimited: true}}}}")).collect();
+    let rules: Vec<_> = (0..rules)
+        .map(|index| format!("{{key: k{index}, rate_limit: {{unlimited: true}}}}"))
+        .collect();
     policy_text(&rules.iter().map(String::as_str).collect::<Vec<_>>())
 }
 
@@ -23,13 +25,19 @@ fn watch(path: &Path) -> Watcher {
 /// The rule counts of what is loaded in the polls of one second; `None` for a policy that is refused.
 fn loads_in_a_second(watcher: &mut Watcher) -> Vec<Option<usize>> {
     let polls = Duration::from_secs(1).as_millis() / Watcher::INTERVAL.as_millis();
-    (0..polls).filter_map(|_| watcher.poll()).map(|loaded| loaded.policy.map(|policy| policy.rule_count())).collect()
+    (0..polls)
+        .filter_map(|_| watcher.poll())
+        .map(|loaded| loaded.policy.map(|policy| policy.rule_count()))
+        .collect()
 }
 
 #[test]
 fn an_edit_or_a_rename_is_loaded_once_and_only_when_it_has_settled() {
     let folder = tempfile::tempdir().unwrap();
-    let (file, next) = (folder.path().join("policy.yaml"), folder.path().join("next"));
+    let (file, next) = (
+        folder.path().join("policy.yaml"),
+        folder.path().join("next"),
+    );
     fs::write(&file, text(1)).unwrap();
     let mut watcher = watch(&file);
     assert_eq!(loads_in_a_second(&mut watcher), []);

@@ -12,26 +12,70 @@ fn command(penstock: &Penstock, arguments: &[&str]) -> Output {
 async fn explains_a_block_and_lifts_it(settings: &[(&str, &str)]) {
     let policy = "domain: test\ndescriptors: [{key: user, rate_limits: [{name: a, unit: year, requests_per_unit: 1, burst: 2}, {name: b, period: 2y, requests_per_unit: 1, burst: 9}]}]";
     let penstock = Penstock::serve(policy, settings);
-    let inspect = || command(&penstock, &["inspect", "test", "user=k-secret", "--format", "json"]);
-    assert_eq!((inspect().code, inspect().json()["counters"][0]["used"].as_u64()), (0, Some(0)));
+    let inspect = || {
+        command(
+            &penstock,
+            &["inspect", "test", "user=k-secret", "--format", "json"],
+        )
+    };
+    assert_eq!(
+        (
+            inspect().code,
+            inspect().json()["counters"][0]["used"].as_u64()
+        ),
+        (0, Some(0))
+    );
     assert_eq!(penstock.passing(20, "user", "k-secret").await, 2);
     let (blocked, counters) = (inspect().code, inspect().json()["counters"].clone());
     assert_eq!(blocked, 3);
     assert_eq!(
-        [0, 1].map(|index| json!([counters[index]["rule"], counters[index]["used"], counters[index]["blocked"]])),
+        [0, 1].map(|index| json!([
+            counters[index]["rule"],
+            counters[index]["used"],
+            counters[index]["blocked"]
+        ])),
         [json!(["a", 2, true]), json!(["b", 2, false])]
     );
 
-    assert!(command(&penstock, &["reset", "test", "user=k-secret"]).stdout.contains("2 of 9"));
+    assert!(
+        command(&penstock, &["reset", "test", "user=k-secret"])
+            .stdout
+            .contains("2 of 9")
+    );
     assert_eq!(inspect().json()["counters"][1]["used"], 0);
     assert_eq!(penstock.passing(3, "user", "k-secret").await, 2);
     penstock.process.wait_for_log("a counter was reset");
     assert!(!penstock.process.log().contains("secret"));
 
     let misspelt = command(&penstock, &["inspect", "test", "usr=a"]);
-    assert!(misspelt.code == 1 && misspelt.stderr.contains("did you mean `user`?"), "{}", misspelt.stderr);
-    assert_eq!(run(&["ask", "test", "usr=a", "--limit", "5/year", "--cost", "4", "--grpc", &penstock.grpc]).code, 0);
-    assert!(command(&penstock, &["inspect", "test", "usr=a", "--limit", "5/year"]).stdout.contains("4 of 5"));
+    assert!(
+        misspelt.code == 1 && misspelt.stderr.contains("did you mean `user`?"),
+        "{}",
+        misspelt.stderr
+    );
+    assert_eq!(
+        run(&[
+            "ask",
+            "test",
+            "usr=a",
+            "--limit",
+            "5/year",
+            "--cost",
+            "4",
+            "--grpc",
+            &penstock.grpc
+        ])
+        .code,
+        0
+    );
+    assert!(
+        command(
+            &penstock,
+            &["inspect", "test", "usr=a", "--limit", "5/year"]
+        )
+        .stdout
+        .contains("4 of 5")
+    );
 }
 
 #[tokio::test]
@@ -48,7 +92,10 @@ async fn inspect_and_reset_in_redis() {
 
 #[tokio::test]
 async fn top_ranks_refused_callers_and_shows_their_values_shortened_and_as_text() {
-    let (penstock, noisy) = (Penstock::serve(&yearly(1), &[]), "\x1b[2Jsk-0123456789abcdef");
+    let (penstock, noisy) = (
+        Penstock::serve(&yearly(1), &[]),
+        "\x1b[2Jsk-0123456789abcdef",
+    );
     penstock.passing(31, "user", noisy).await;
     for light in 0..300 {
         penstock.passing(2, "user", &light.to_string()).await;
@@ -56,13 +103,18 @@ async fn top_ranks_refused_callers_and_shows_their_values_shortened_and_as_text(
     let top = |more: &[&str]| command(&penstock, &[&["top", "--interval", "1ms"], more].concat());
     let (shortened, revealed) = (top(&[]).stdout, top(&["--reveal"]).stdout);
     assert!(
-        shortened.contains("user=\\u{1b}[2Jsk-0…") && revealed.contains("user=\\u{1b}[2Jsk-0123456789abcdef"),
+        shortened.contains("user=\\u{1b}[2Jsk-0…")
+            && revealed.contains("user=\\u{1b}[2Jsk-0123456789abcdef"),
         "{shortened}{revealed}"
     );
     assert!(!(shortened + &revealed).contains('\x1b'));
     let frame = top(&["--format", "json"]).json();
     assert_eq!(
-        json!([frame["refused"][0]["refusals"], frame["rules"][0]["allowed"], frame["rules"][0]["denied"]]),
+        json!([
+            frame["refused"][0]["refusals"],
+            frame["rules"][0]["allowed"],
+            frame["rules"][0]["denied"]
+        ]),
         json!([30, 301, 330])
     );
 }
@@ -71,7 +123,9 @@ async fn status(penstock: &Penstock, headers: &[(&str, &str)]) -> u16 {
     let request = http().get(format!("http://{}/api/policy", penstock.admin));
     headers
         .iter()
-        .fold(request, |request, (name, value)| request.header(*name, *value))
+        .fold(request, |request, (name, value)| {
+            request.header(*name, *value)
+        })
         .send()
         .await
         .unwrap()
@@ -106,15 +160,37 @@ async fn other_sites_and_rebound_names_are_refused() {
 #[tokio::test]
 async fn beyond_loopback_a_token_is_needed_and_then_checked() {
     let open = Output::from(&mut Penstock::command("demo", &[("ADMIN", ":0")]));
-    assert!(open.code == 1 && open.stderr.contains("needs a token"), "{}", open.stderr);
+    assert!(
+        open.code == 1 && open.stderr.contains("needs a token"),
+        "{}",
+        open.stderr
+    );
 
     let penstock = Penstock::serve(&yearly(1), &[("ADMIN_TOKEN", "right")]);
     for (authorization, expected) in [("", 401), ("Bearer wrong", 401), ("Bearer right", 200)] {
         assert_eq!(
-            status(&penstock, &[("authorization", authorization), ("host", "penstock.example")]).await,
+            status(
+                &penstock,
+                &[
+                    ("authorization", authorization),
+                    ("host", "penstock.example")
+                ]
+            )
+            .await,
             expected
         );
     }
-    assert!(command(&penstock, &["inspect", "test", "user=a"]).stderr.contains("token is missing or wrong"));
-    assert_eq!(command(&penstock, &["inspect", "test", "user=a", "--token", "right"]).code, 0);
+    assert!(
+        command(&penstock, &["inspect", "test", "user=a"])
+            .stderr
+            .contains("token is missing or wrong")
+    );
+    assert_eq!(
+        command(
+            &penstock,
+            &["inspect", "test", "user=a", "--token", "right"]
+        )
+        .code,
+        0
+    );
 }

@@ -11,19 +11,39 @@ use crate::support::{Cluster, Penstock, eventually};
 async fn requests_that_span_slots_never_exceed_a_limit_and_refusals_leave_no_charge() {
     let cluster = Cluster::start();
     let replicas: [_; 3] = replicas(&cluster.url(), 40);
-    let calls = || (0..3_000).map(|number| [("user", (number % 31).to_string()), ("tenant", (number % 5).to_string())]);
-    let passed =
-        at_once(&replicas, calls().map(|entries| request(&entries.each_ref().map(|(key, value)| (*key, &**value)))))
-            .await;
+    let calls = || {
+        (0..3_000).map(|number| {
+            [
+                ("user", (number % 31).to_string()),
+                ("tenant", (number % 5).to_string()),
+            ]
+        })
+    };
+    let passed = at_once(
+        &replicas,
+        calls().map(|entries| request(&entries.each_ref().map(|(key, value)| (*key, &**value)))),
+    )
+    .await;
     let mut admitted = std::collections::BTreeMap::new();
     for (entries, passed) in calls().zip(passed) {
-        entries.into_iter().for_each(|entry| *admitted.entry(entry).or_insert(0) += u64::from(passed));
+        entries
+            .into_iter()
+            .for_each(|entry| *admitted.entry(entry).or_insert(0) += u64::from(passed));
     }
     for ((key, value), admitted) in admitted {
         assert!(admitted <= 40, "{key} {value} got {admitted}");
-        assert_eq!(used(&replicas[0], key, &value).await, admitted, "{key} {value}");
+        assert_eq!(
+            used(&replicas[0], key, &value).await,
+            admitted,
+            "{key} {value}"
+        );
     }
-    assert!(replicas[0].metric("penstock_give_backs_total", &[r#"result="done""#]).await > 0.0);
+    assert!(
+        replicas[0]
+            .metric("penstock_give_backs_total", &[r#"result="done""#])
+            .await
+            > 0.0
+    );
     assert!(cluster.nodes.iter().all(|node| node.script_calls() > 0));
 }
 
@@ -37,7 +57,14 @@ async fn quotas_in_different_slots_refuse_only_together() {
   - {key: user, rate_limit: {unit: year, requests_per_unit: 1, burst: 99}}";
     let replicas = [Penstock::serve(policy, &[("REDIS", &cluster.url())])];
     for call in 0..20 {
-        assert_eq!(at_once(&replicas, [request(&[("small", "a"), ("large", "a"), ("user", "a")])]).await, [call < 4]);
+        assert_eq!(
+            at_once(
+                &replicas,
+                [request(&[("small", "a"), ("large", "a"), ("user", "a")])]
+            )
+            .await,
+            [call < 4]
+        );
     }
     assert_eq!(used(&replicas[0], "user", "a").await, 4);
 }
@@ -45,16 +72,32 @@ async fn quotas_in_different_slots_refuse_only_together() {
 /// Moves one slot as `redis-cli --cluster reshard` does, but a key at a time and with traffic in between.
 async fn move_slot(cluster: &Cluster, slot: u16, [from, to]: [usize; 2], load: &Load) {
     let (source, target) = (&cluster.nodes[from], &cluster.nodes[to]);
-    target.run(&format!("CLUSTER SETSLOT {slot} IMPORTING {}", cluster.id(from)));
-    source.run(&format!("CLUSTER SETSLOT {slot} MIGRATING {}", cluster.id(to)));
-    while let [key] = &source.query::<Vec<Vec<u8>>>(&format!("CLUSTER GETKEYSINSLOT {slot} 1"))[..] {
+    target.run(&format!(
+        "CLUSTER SETSLOT {slot} IMPORTING {}",
+        cluster.id(from)
+    ));
+    source.run(&format!(
+        "CLUSTER SETSLOT {slot} MIGRATING {}",
+        cluster.id(to)
+    ));
+    while let [key] = &source.query::<Vec<Vec<u8>>>(&format!("CLUSTER GETKEYSINSLOT {slot} 1"))[..]
+    {
         load.advance(10).await;
         source
-            .try_query::<()>(redis::cmd("MIGRATE").arg("127.0.0.1").arg(target.port).arg(key).arg(0).arg(10_000))
+            .try_query::<()>(
+                redis::cmd("MIGRATE")
+                    .arg("127.0.0.1")
+                    .arg(target.port)
+                    .arg(key)
+                    .arg(0)
+                    .arg(10_000),
+            )
             .unwrap();
     }
     load.advance(30).await;
-    [target, source].iter().for_each(|node| node.run(&format!("CLUSTER SETSLOT {slot} NODE {}", cluster.id(to))));
+    [target, source]
+        .iter()
+        .for_each(|node| node.run(&format!("CLUSTER SETSLOT {slot} NODE {}", cluster.id(to))));
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -70,12 +113,21 @@ async fn a_live_resharding_admits_no_excess_and_charges_nothing_twice() {
     let policy = "domain: test\ndescriptors:
   - {key: user, rate_limit: {unit: year, requests_per_unit: 1, burst: 60}}
   - {key: tenant, rate_limit: {unit: year, requests_per_unit: 9000, algorithm: sliding_window_log}}";
-    let replicas = [(); 2].map(|()| Penstock::serve(policy, &[("REDIS", &cluster.url()), ("REDIS_HASH_TAGS", "2")]));
+    let replicas = [(); 2].map(|()| {
+        Penstock::serve(
+            policy,
+            &[("REDIS", &cluster.url()), ("REDIS_HASH_TAGS", "2")],
+        )
+    });
     let load = Load::start(&replicas, call);
     load.advance(200).await;
     for from in [0, 2] {
         let slot = cluster.nodes[from]
-            .try_query(redis::cmd("CLUSTER").arg("KEYSLOT").arg(&cluster.nodes[from].keys()[0]))
+            .try_query(
+                redis::cmd("CLUSTER")
+                    .arg("KEYSLOT")
+                    .arg(&cluster.nodes[from].keys()[0]),
+            )
             .unwrap();
         move_slot(&cluster, slot, [from, 1], &load).await;
     }
@@ -83,7 +135,10 @@ async fn a_live_resharding_admits_no_excess_and_charges_nothing_twice() {
     let (calls, passed) = load.stop().await;
     assert!(cluster.nodes[0].keys().is_empty() && (passed.len() as u64) < calls);
     for caller in 0..CALLERS + calls / 200 - 1 {
-        let admitted = passed.iter().filter(|number| *number % CALLERS + *number / 200 == caller).count() as u64;
+        let admitted = passed
+            .iter()
+            .filter(|number| *number % CALLERS + *number / 200 == caller)
+            .count() as u64;
         let counted = [
             used(&replicas[0], "user", &caller.to_string()).await,
             used(&replicas[0], "tenant", &caller.to_string()).await,
@@ -93,18 +148,29 @@ async fn a_live_resharding_admits_no_excess_and_charges_nothing_twice() {
             "caller {caller}: {admitted} admitted, {counted:?} counted"
         );
     }
-    assert_eq!([replicas[0].degraded().await, replicas[1].degraded().await], [0.0; 2]);
+    assert_eq!(
+        [replicas[0].degraded().await, replicas[1].degraded().await],
+        [0.0; 2]
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Redis"]
 async fn a_failover_needs_no_restart_and_charges_nothing_twice() {
     let mut cluster = Cluster::with_replica();
-    let (strict, roomy): ([_; 2], [_; 1]) = (replicas(&cluster.url(), 3), replicas(&cluster.url(), 1_000_000));
-    let load = Load::start(&roomy, |number| request(&[("tenant", &(number % 20).to_string())]));
+    let (strict, roomy): ([_; 2], [_; 1]) = (
+        replicas(&cluster.url(), 3),
+        replicas(&cluster.url(), 1_000_000),
+    );
+    let load = Load::start(&roomy, |number| {
+        request(&[("tenant", &(number % 20).to_string())])
+    });
     load.advance(200).await;
     cluster.nodes[0].process.kill();
-    eventually("calls reach the promoted node", async || cluster.nodes[3].script_calls() > 50).await;
+    eventually("calls reach the promoted node", async || {
+        cluster.nodes[3].script_calls() > 50
+    })
+    .await;
     wait_for_shared_limits(&strict, 3).await;
     let (calls, passed) = load.stop().await;
     assert_eq!(passed.len() as u64, calls);
@@ -122,7 +188,11 @@ async fn a_failover_needs_no_restart_and_charges_nothing_twice() {
 async fn a_cluster_node_behind_a_plain_url_is_named_as_the_cause() {
     let cluster = Cluster::start();
     let replicas: [_; 1] = replicas(&cluster.nodes[0].url(), 3);
-    at_once(&replicas, (0..20).map(|user| request(&[("user", &user.to_string())]))).await;
+    at_once(
+        &replicas,
+        (0..20).map(|user| request(&[("user", &user.to_string())])),
+    )
+    .await;
     replicas[0].process.wait_for_log("redis+cluster://");
 }
 
@@ -130,9 +200,14 @@ async fn a_cluster_node_behind_a_plain_url_is_named_as_the_cause() {
 #[ignore = "needs Redis"]
 async fn a_node_that_has_left_the_cluster_is_not_believed() {
     let cluster = Cluster::with_replica();
-    let replicas: [_; 2] = replicas(&format!("redis+cluster://{}", cluster.nodes[3].address()), 3);
+    let replicas: [_; 2] = replicas(
+        &format!("redis+cluster://{}", cluster.nodes[3].address()),
+        3,
+    );
     cluster.nodes[3].run("CLUSTER RESET");
-    replicas.iter().for_each(|replica| replica.process.wait_for_log("knows of no slots"));
+    replicas
+        .iter()
+        .for_each(|replica| replica.process.wait_for_log("knows of no slots"));
     wait_for_shared_limits(&replicas, 3).await;
 }
 
@@ -151,6 +226,8 @@ async fn a_part_that_cannot_be_given_back_is_counted() {
         call
     });
     assert_eq!(at_once(&replicas, calls).await, [false; 20]);
-    let lost = replicas[0].metric("penstock_give_backs_total", &[r#"result="lost""#]).await;
+    let lost = replicas[0]
+        .metric("penstock_give_backs_total", &[r#"result="lost""#])
+        .await;
     assert!(lost > 0.0 && lost == replicas[0].degraded().await);
 }

@@ -28,11 +28,22 @@ pub async fn connect(penstock: &Penstock) -> SendRequest<Bytes> {
     sender
 }
 
-async fn open(sender: &SendRequest<Bytes>, headers: &[(&str, &str)]) -> (ResponseFuture, h2::SendStream<Bytes>) {
+async fn open(
+    sender: &SendRequest<Bytes>,
+    headers: &[(&str, &str)],
+) -> (ResponseFuture, h2::SendStream<Bytes>) {
     let head = http::Request::post(format!("http://penstock{SHOULD_RATE_LIMIT_PATH}"))
         .header("content-type", "application/grpc");
-    let head = headers.iter().fold(head, |head, (name, value)| head.header(*name, *value));
-    sender.clone().ready().await.unwrap().send_request(head.body(()).unwrap(), false).unwrap()
+    let head = headers
+        .iter()
+        .fold(head, |head, (name, value)| head.header(*name, *value));
+    sender
+        .clone()
+        .ready()
+        .await
+        .unwrap()
+        .send_request(head.body(()).unwrap(), false)
+        .unwrap()
 }
 
 /// Whether the call passed, or its error's code.
@@ -46,32 +57,47 @@ async fn outcome(response: ResponseFuture) -> Result<bool, tonic::Code> {
     Ok(RateLimitResponse::decode(message).unwrap().overall_code() == Code::Ok)
 }
 
-pub async fn send(sender: &SendRequest<Bytes>, headers: &[(&str, &str)], body: Bytes) -> Result<bool, tonic::Code> {
+pub async fn send(
+    sender: &SendRequest<Bytes>,
+    headers: &[(&str, &str)],
+    body: Bytes,
+) -> Result<bool, tonic::Code> {
     let (response, mut stream) = open(sender, headers).await;
     stream.send_data(body, true).unwrap();
     outcome(response).await
 }
 
 async fn wait_until_closed(mut socket: TcpStream) {
-    let _ = tokio::time::timeout(PATIENCE, socket.read_to_end(&mut Vec::new())).await.unwrap();
+    let _ = tokio::time::timeout(PATIENCE, socket.read_to_end(&mut Vec::new()))
+        .await
+        .unwrap();
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn thousands_of_calls_cancelled_in_a_stall_do_not_cost_the_connection() {
     let penstock = Penstock::serve(&yearly(1), &[]);
     let sender = connect(&penstock).await;
-    assert_eq!(send(&sender, &[], framed(request(&[("user", "first")]))).await, Ok(true));
+    assert_eq!(
+        send(&sender, &[], framed(request(&[("user", "first")]))).await,
+        Ok(true)
+    );
     penstock.process.signal(rustix::process::Signal::STOP);
     let mut calls = Vec::new();
     for _ in 0..5_000 {
         let (response, mut stream) = open(&sender, &[]).await;
-        stream.send_data(framed(request(&[("user", "cancelled")])), true).unwrap();
+        stream
+            .send_data(framed(request(&[("user", "cancelled")])), true)
+            .unwrap();
         calls.push((response, stream));
         tokio::task::yield_now().await;
     }
-    calls.iter_mut().for_each(|(_, stream)| stream.send_reset(h2::Reason::CANCEL));
+    calls
+        .iter_mut()
+        .for_each(|(_, stream)| stream.send_reset(h2::Reason::CANCEL));
     let (response, mut stream) = open(&sender, &[]).await;
-    stream.send_data(framed(request(&[("user", "last")])), true).unwrap();
+    stream
+        .send_data(framed(request(&[("user", "last")])), true)
+        .unwrap();
     penstock.process.signal(rustix::process::Signal::CONT);
     assert_eq!(outcome(response).await, Ok(true));
 }
@@ -88,24 +114,48 @@ async fn bad_messages_are_refused_on_a_connection_that_goes_on_working() {
         vec![0, 0, 0, 0, 2, 0xff, 0xff].into(),
     ];
     for body in malformed.into_iter().chain([framed(Request::default())]) {
-        assert_eq!(send(&sender, &[], body).await, Err(tonic::Code::InvalidArgument));
+        assert_eq!(
+            send(&sender, &[], body).await,
+            Err(tonic::Code::InvalidArgument)
+        );
     }
-    for (length, passes) in
-        [(MAX_REQUEST_BYTES - 100, true), (MAX_REQUEST_BYTES, false), (5 * MAX_REQUEST_BYTES, false)]
-    {
-        assert_eq!(send(&sender, &[], framed(request(&[("user", &"x".repeat(length))]))).await, Ok(passes), "{length}");
+    for (length, passes) in [
+        (MAX_REQUEST_BYTES - 100, true),
+        (MAX_REQUEST_BYTES, false),
+        (5 * MAX_REQUEST_BYTES, false),
+    ] {
+        assert_eq!(
+            send(
+                &sender,
+                &[],
+                framed(request(&[("user", &"x".repeat(length))]))
+            )
+            .await,
+            Ok(passes),
+            "{length}"
+        );
     }
     let (response, mut stream) = open(&sender, &[("grpc-timeout", "nonsense")]).await;
-    good.iter().for_each(|byte| stream.send_data(vec![*byte].into(), false).unwrap());
+    good.iter()
+        .for_each(|byte| stream.send_data(vec![*byte].into(), false).unwrap());
     assert_eq!(outcome(response).await, Ok(true));
-    assert_eq!(penstock.metric("penstock_calls_total", &[r#"result="invalid""#]).await, 6.0);
+    assert_eq!(
+        penstock
+            .metric("penstock_calls_total", &[r#"result="invalid""#])
+            .await,
+        6.0
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn large_calls_never_use_up_the_connections_window() {
     let penstock = Penstock::serve(&yearly(99), &[("CONNECTIONS_READ_TIMEOUT", "1m")]);
-    let (sender, large) = (connect(&penstock).await, framed(request(&[("user", &"x".repeat(900_000))])));
-    let answers = futures_util::future::join_all((0..40).map(|_| send(&sender, &[], large.clone()))).await;
+    let (sender, large) = (
+        connect(&penstock).await,
+        framed(request(&[("user", &"x".repeat(900_000))])),
+    );
+    let answers =
+        futures_util::future::join_all((0..40).map(|_| send(&sender, &[], large.clone()))).await;
     assert_eq!(answers, [Ok(true); 40]);
 }
 
@@ -113,7 +163,11 @@ async fn large_calls_never_use_up_the_connections_window() {
 async fn silent_slow_and_idle_clients_are_timed_out_while_others_are_served() {
     let replicas = [Penstock::serve(
         &yearly(9),
-        &[("CONNECTIONS_READ_TIMEOUT", "1s"), ("CONNECTIONS_IDLE_TIMEOUT", "1s"), ("CONNECTIONS_GRACE", "1s")],
+        &[
+            ("CONNECTIONS_READ_TIMEOUT", "1s"),
+            ("CONNECTIONS_IDLE_TIMEOUT", "1s"),
+            ("CONNECTIONS_GRACE", "1s"),
+        ],
     )];
     let (penstock, load) = (&replicas[0], Load::of_many_users(&replicas));
     let idle_http2 = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
@@ -139,17 +193,31 @@ async fn silent_slow_and_idle_clients_are_timed_out_while_others_are_served() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_old_connection_is_asked_to_leave_and_its_call_still_finishes() {
-    let penstock = Penstock::serve(&yearly(9), &[("CONNECTIONS_MAX_AGE", "1s"), ("CONNECTIONS_READ_TIMEOUT", "1m")]);
+    let penstock = Penstock::serve(
+        &yearly(9),
+        &[
+            ("CONNECTIONS_MAX_AGE", "1s"),
+            ("CONNECTIONS_READ_TIMEOUT", "1m"),
+        ],
+    );
     let sender = connect(&penstock).await;
     let (response, mut stream) = open(&sender, &[]).await;
-    eventually("the server has sent GOAWAY", async || sender.clone().ready().await.is_err()).await;
-    stream.send_data(framed(request(&[("user", "a")])), true).unwrap();
+    eventually("the server has sent GOAWAY", async || {
+        sender.clone().ready().await.is_err()
+    })
+    .await;
+    stream
+        .send_data(framed(request(&[("user", "a")])), true)
+        .unwrap();
     assert_eq!(outcome(response).await, Ok(true));
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn connections_past_the_limit_are_closed() {
-    let penstock = Penstock::serve(&yearly(9), &[("CONNECTIONS_MAX", "1"), ("CONNECTIONS_READ_TIMEOUT", "1h")]);
+    let penstock = Penstock::serve(
+        &yearly(9),
+        &[("CONNECTIONS_MAX", "1"), ("CONNECTIONS_READ_TIMEOUT", "1h")],
+    );
     assert!(penstock.passes("user", "a").await);
     wait_until_closed(TcpStream::connect(&penstock.grpc).await.unwrap()).await;
     assert!(penstock.passes("user", "a").await);
@@ -160,7 +228,15 @@ async fn a_huge_trace_header_from_a_client_does_not_fail_the_call() {
     let penstock = Penstock::serve(&yearly(1), &[]);
     let (sender, state) = (connect(&penstock).await, "x".repeat(4 << 20));
     for passes in [true, false] {
-        assert_eq!(send(&sender, &[("tracestate", &state)], framed(request(&[("user", "a")]))).await, Ok(passes));
+        assert_eq!(
+            send(
+                &sender,
+                &[("tracestate", &state)],
+                framed(request(&[("user", "a")]))
+            )
+            .await,
+            Ok(passes)
+        );
     }
 }
 
@@ -170,7 +246,10 @@ async fn a_held_call_gives_up_its_place_when_its_caller_leaves() {
     let penstock = Penstock::serve(policy, &[]);
     assert!(penstock.passes("user", "").await);
     let held = async |count| {
-        eventually("so many are held", async || penstock.metric("penstock_held_calls", &[]).await == count).await
+        eventually("so many are held", async || {
+            penstock.metric("penstock_held_calls", &[]).await == count
+        })
+        .await
     };
     let body = r#"{"domain":"test","descriptors":[{"entries":[{"key":"user"}]}]}"#;
     tokio::select! {

@@ -22,9 +22,21 @@ pub const TYPE_URL: &str = "type.googleapis.com/ratelimit.config.ratelimit.v3.Ra
 
 /// So many a year for each value of `key`.
 pub fn config(domain: &str, key: &str, count: u32) -> RateLimitConfig {
-    let limit = RateLimitPolicy { unit: RateLimitUnit::Year.into(), requests_per_unit: count, ..Default::default() };
-    let descriptor = RateLimitDescriptor { key: key.to_owned(), rate_limit: Some(limit), ..Default::default() };
-    RateLimitConfig { name: domain.to_owned(), domain: domain.to_owned(), descriptors: vec![descriptor] }
+    let limit = RateLimitPolicy {
+        unit: RateLimitUnit::Year.into(),
+        requests_per_unit: count,
+        ..Default::default()
+    };
+    let descriptor = RateLimitDescriptor {
+        key: key.to_owned(),
+        rate_limit: Some(limit),
+        ..Default::default()
+    };
+    RateLimitConfig {
+        name: domain.to_owned(),
+        domain: domain.to_owned(),
+        descriptors: vec![descriptor],
+    }
 }
 
 /// One client's stream.
@@ -36,7 +48,11 @@ pub struct Subscription {
 
 impl Subscription {
     pub async fn next_request(&mut self) -> DiscoveryRequest {
-        tokio::time::timeout(PATIENCE, self.requests.message()).await.unwrap().unwrap().unwrap()
+        tokio::time::timeout(PATIENCE, self.requests.message())
+            .await
+            .unwrap()
+            .unwrap()
+            .unwrap()
     }
 
     /// Returns the client's ACK or NACK.
@@ -45,7 +61,10 @@ impl Subscription {
             type_url: TYPE_URL.to_owned(),
             value: config.encode_to_vec(),
         };
-        let (resources, nonce) = (configs.iter().map(resource).collect(), format!("nonce-{version}"));
+        let (resources, nonce) = (
+            configs.iter().map(resource).collect(),
+            format!("nonce-{version}"),
+        );
         let response = DiscoveryResponse {
             version_info: version.to_owned(),
             resources,
@@ -69,8 +88,16 @@ impl AggregatedDiscoveryService for Service {
         &self,
         request: Request<Streaming<DiscoveryRequest>>,
     ) -> Result<Response<Self::StreamAggregatedResourcesStream>, Status> {
-        let ((headers, _, requests), (responses, stream)) = (request.into_parts(), mpsc::channel(1));
-        self.0.send(Subscription { headers, requests, responses }).await.map_err(|_| Status::unavailable(""))?;
+        let ((headers, _, requests), (responses, stream)) =
+            (request.into_parts(), mpsc::channel(1));
+        self.0
+            .send(Subscription {
+                headers,
+                requests,
+                responses,
+            })
+            .await
+            .map_err(|_| Status::unavailable(""))?;
         Ok(Response::new(ReceiverStream::new(stream)))
     }
 }
@@ -89,17 +116,31 @@ impl ControlPlane {
         if let Some(pki) = pki {
             let ((cert, key), read) = (pki.issue("localhost"), |path| std::fs::read(path).unwrap());
             let tls = ServerTlsConfig::new().identity(Identity::from_pem(read(cert), read(key)));
-            server = server.tls_config(tls.client_ca_root(Certificate::from_pem(read(pki.ca())))).unwrap();
+            server = server
+                .tls_config(tls.client_ca_root(Certificate::from_pem(read(pki.ca()))))
+                .unwrap();
         }
-        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
-        let router = server.add_service(AggregatedDiscoveryServiceServer::from_arc(Arc::new(Service(sender))));
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(1)
+            .enable_all()
+            .build()
+            .unwrap();
+        let router = server.add_service(AggregatedDiscoveryServiceServer::from_arc(Arc::new(
+            Service(sender),
+        )));
         runtime.spawn(async move { router.serve(([127, 0, 0, 1], port).into()).await.unwrap() });
-        Self { runtime: Some(runtime), subscriptions }
+        Self {
+            runtime: Some(runtime),
+            subscriptions,
+        }
     }
 
     /// Returns the next stream, with its first request.
     pub async fn accept(&mut self) -> (Subscription, DiscoveryRequest) {
-        let mut subscription = tokio::time::timeout(PATIENCE, self.subscriptions.recv()).await.unwrap().unwrap();
+        let mut subscription = tokio::time::timeout(PATIENCE, self.subscriptions.recv())
+            .await
+            .unwrap()
+            .unwrap();
         let first = subscription.next_request().await;
         (subscription, first)
     }

@@ -40,31 +40,61 @@ fn blocks(language: &str) -> Vec<String> {
 /// Splits as a shell does, up to a comment, a pipe or a redirection.
 fn words(command: &str) -> Vec<&str> {
     let parts = command.split('\'').enumerate();
-    let words =
-        parts.flat_map(|(index, part)| if index % 2 == 1 { vec![part] } else { part.split_whitespace().collect() });
-    words.take_while(|word| !["#", "|", ">", "&"].contains(word)).collect()
+    let words = parts.flat_map(|(index, part)| {
+        if index % 2 == 1 {
+            vec![part]
+        } else {
+            part.split_whitespace().collect()
+        }
+    });
+    words
+        .take_while(|word| !["#", "|", ">", "&"].contains(word))
+        .collect()
 }
 
 #[test]
 fn policies_and_settings_load_without_a_warning() {
     let blocks = blocks("yaml");
-    let policies: Vec<_> =
-        blocks.iter().filter(|block| block.lines().any(|line| line.starts_with("domain:"))).collect();
-    let settings: Vec<_> = blocks.iter().filter(|block| block.starts_with("# settings.yaml")).collect();
-    assert!(policies.len() >= 5 && settings.len() >= 2);
-    policies
+    let policies: Vec<_> = blocks
         .iter()
-        .for_each(|text| assert_eq!(Policy::parse(text, &Defaults::default()).diagnostics.to_string(), "", "{text}"));
-    settings.iter().for_each(|text| drop(crate::settings::load(text, &[]).unwrap()));
+        .filter(|block| block.lines().any(|line| line.starts_with("domain:")))
+        .collect();
+    let settings: Vec<_> = blocks
+        .iter()
+        .filter(|block| block.starts_with("# settings.yaml"))
+        .collect();
+    assert!(policies.len() >= 5 && settings.len() >= 2);
+    policies.iter().for_each(|text| {
+        assert_eq!(
+            Policy::parse(text, &Defaults::default())
+                .diagnostics
+                .to_string(),
+            "",
+            "{text}"
+        )
+    });
+    settings
+        .iter()
+        .for_each(|text| drop(crate::settings::load(text, &[]).unwrap()));
 }
 
 #[test]
 fn commands_are_well_formed() {
-    let text = pages().into_iter().map(|(_, page)| page).collect::<String>().replace("\\\n", " ");
-    let commands: Vec<_> = text.lines().map(str::trim_start).filter(|line| line.starts_with("penstock ")).collect();
+    let text = pages()
+        .into_iter()
+        .map(|(_, page)| page)
+        .collect::<String>()
+        .replace("\\\n", " ");
+    let commands: Vec<_> = text
+        .lines()
+        .map(str::trim_start)
+        .filter(|line| line.starts_with("penstock "))
+        .collect();
     assert!(commands.len() >= 10);
     for command in commands {
-        Cli::try_parse_from(words(command)).map(drop).unwrap_or_else(|error| panic!("{command}\n{error}"));
+        Cli::try_parse_from(words(command))
+            .map(drop)
+            .unwrap_or_else(|error| panic!("{command}\n{error}"));
     }
 }
 
@@ -82,20 +112,34 @@ fn transcripts_show_what_is_printed() {
 #[test]
 fn links_lead_somewhere() {
     for (path, page) in pages() {
-        for link in
-            page.split("](").skip(1).map(|rest| rest.split(')').next().unwrap()).filter(|link| !link.contains("://"))
+        for link in page
+            .split("](")
+            .skip(1)
+            .map(|rest| rest.split(')').next().unwrap())
+            .filter(|link| !link.contains("://"))
         {
             let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
-            let target = if file.is_empty() { path.clone() } else { path.with_file_name(file) };
+            let target = if file.is_empty() {
+                path.clone()
+            } else {
+                path.with_file_name(file)
+            };
             let slug = |heading: &str| {
-                heading.to_lowercase().replace(' ', "-").replace(|c: char| !c.is_alphanumeric() && c != '-', "")
+                heading
+                    .to_lowercase()
+                    .replace(' ', "-")
+                    .replace(|c: char| !c.is_alphanumeric() && c != '-', "")
             };
             let has_anchor = || {
-                read(&target)
-                    .lines()
-                    .any(|line| line.starts_with('#') && slug(line.trim_start_matches(['#', ' '])) == anchor)
+                read(&target).lines().any(|line| {
+                    line.starts_with('#') && slug(line.trim_start_matches(['#', ' '])) == anchor
+                })
             };
-            assert!(target.exists() && (anchor.is_empty() || has_anchor()), "{}: {link}", path.display());
+            assert!(
+                target.exists() && (anchor.is_empty() || has_anchor()),
+                "{}: {link}",
+                path.display()
+            );
         }
     }
 }
@@ -103,13 +147,19 @@ fn links_lead_somewhere() {
 #[test]
 fn every_setting_is_listed_with_its_default() {
     let page = read("docs/settings.md");
-    for (key, default) in Settings::keys().into_iter().filter(|(key, _)| !key.starts_with("per_second_redis.")) {
+    for (key, default) in Settings::keys()
+        .into_iter()
+        .filter(|(key, _)| !key.starts_with("per_second_redis."))
+    {
         let shown = match default {
             serde_json::Value::Null | serde_json::Value::Object(_) => String::new(),
             serde_json::Value::String(text) => format!("`{text}` "),
             other => format!("`{other}` "),
         };
-        assert!(page.contains(&format!("| `{key}` | {shown}|")), "| `{key}` | {shown}|");
+        assert!(
+            page.contains(&format!("| `{key}` | {shown}|")),
+            "| `{key}` | {shown}|"
+        );
     }
 }
 
@@ -121,7 +171,10 @@ fn every_metric_is_listed() {
             .map(str::to_owned)
             .collect()
     };
-    assert_eq!(names(read("docs/metrics.md")), names(read("src/server/telemetry/metrics.rs")));
+    assert_eq!(
+        names(read("docs/metrics.md")),
+        names(read("src/server/telemetry/metrics.rs"))
+    );
 }
 
 #[test]

@@ -11,8 +11,8 @@ use tempfile::TempDir;
 use crate::control_plane::{ControlPlane, config};
 use crate::load::request;
 use crate::support::{
-    BINARY, Cluster, Envoy, Output, Penstock, Pki, Process, Redis, Sentinels, eventually, free_port, http,
-    wait_for_port, wait_until,
+    BINARY, Cluster, Envoy, Output, Penstock, Pki, Process, Redis, Sentinels, eventually,
+    free_port, http, wait_for_port, wait_until,
 };
 
 const KEY: (&str, &[u8]) = ("x-api-key", b"key-1");
@@ -25,20 +25,38 @@ descriptors:
 ";
 
 /// What Istio, Envoy Gateway and AI Gateway all set, with the ports on loopback. `admin` is the debug port here.
-fn command(redis: &str, root: &TempDir, [grpc, http, debug]: [u16; 3], more: &[(&str, &str)]) -> Command {
+fn command(
+    redis: &str,
+    root: &TempDir,
+    [grpc, http, debug]: [u16; 3],
+    more: &[(&str, &str)],
+) -> Command {
     let mut command = Command::new(BINARY);
-    command.arg0("/bin/ratelimit").arg("-stray-flag").env_clear().env("RUNTIME_ROOT", root.path());
-    command.envs([("REDIS_SOCKET_TYPE", "tcp"), ("REDIS_URL", redis), ("USE_STATSD", "false"), ("LOG_LEVEL", "debug")]);
+    command
+        .arg0("/bin/ratelimit")
+        .arg("-stray-flag")
+        .env_clear()
+        .env("RUNTIME_ROOT", root.path());
+    command.envs([
+        ("REDIS_SOCKET_TYPE", "tcp"),
+        ("REDIS_URL", redis),
+        ("USE_STATSD", "false"),
+        ("LOG_LEVEL", "debug"),
+    ]);
     command.envs([
         ("RUNTIME_SUBDIRECTORY", "ratelimit"),
         ("RUNTIME_WATCH_ROOT", "false"),
         ("RUNTIME_IGNOREDOTFILES", "true"),
     ]);
     for (prefix, port) in [("GRPC_", grpc), ("", http), ("DEBUG_", debug)] {
-        command.env(format!("{prefix}HOST"), "127.0.0.1").env(format!("{prefix}PORT"), port.to_string());
+        command
+            .env(format!("{prefix}HOST"), "127.0.0.1")
+            .env(format!("{prefix}PORT"), port.to_string());
     }
     // A busy machine must not fail a call.
-    command.env("PENSTOCK_STORE_TIMEOUT", "30s").envs(more.iter().copied());
+    command
+        .env("PENSTOCK_STORE_TIMEOUT", "30s")
+        .envs(more.iter().copied());
     command
 }
 
@@ -56,7 +74,11 @@ fn start(redis: &str, policy: Option<&str>, more: &[(&str, &str)]) -> Penstock {
 }
 
 async fn get(address: &str, path: &str) -> (u16, String) {
-    let response = http().get(format!("http://{address}{path}")).send().await.unwrap();
+    let response = http()
+        .get(format!("http://{address}{path}"))
+        .send()
+        .await
+        .unwrap();
     (response.status().as_u16(), response.text().await.unwrap())
 }
 
@@ -64,19 +86,37 @@ async fn get(address: &str, path: &str) -> (u16, String) {
 #[ignore = "needs Envoy and Redis"]
 async fn under_istio() {
     let (mut redis, policy) = (Redis::start(), |count| {
-        format!("domain: shop\ndescriptors: [{{key: api_key, rate_limit: {{unit: year, requests_per_unit: {count}}}}}]")
+        format!(
+            "domain: shop\ndescriptors: [{{key: api_key, rate_limit: {{unit: year, requests_per_unit: {count}}}}}]"
+        )
     });
     let service = start(&redis.address(), Some(&policy(2)), &[]);
     let envoy = Envoy::deployed(&[&service.grpc], |config| config).await;
     assert_eq!(envoy.statuses(2, "/", &[KEY]).await, [200, 200]);
     let refused = envoy.get("/", &[KEY]).await;
-    assert!(refused.status() == 429 && refused.headers().keys().all(|name| !name.as_str().starts_with('r')));
+    assert!(
+        refused.status() == 429
+            && refused
+                .headers()
+                .keys()
+                .all(|name| !name.as_str().starts_with('r'))
+    );
     assert!(!service.process.log().contains("no effect"));
 
-    std::fs::write(service.folder.path().join("ratelimit/config/config"), policy(5)).unwrap();
-    let listing =
-        (200, "shop.api_key: unit=YEAR requests_per_unit=5, shadow_mode: false, quota_mode: false\n".to_owned());
-    eventually("the edit is loaded", async || get(&service.admin, "/rlconfig").await == listing).await;
+    std::fs::write(
+        service.folder.path().join("ratelimit/config/config"),
+        policy(5),
+    )
+    .unwrap();
+    let listing = (
+        200,
+        "shop.api_key: unit=YEAR requests_per_unit=5, shadow_mode: false, quota_mode: false\n"
+            .to_owned(),
+    );
+    eventually("the edit is loaded", async || {
+        get(&service.admin, "/rlconfig").await == listing
+    })
+    .await;
     assert_eq!(
         envoy.statuses(3, "/", &[KEY]).await,
         [200, 200, 429],
@@ -87,20 +127,45 @@ async fn under_istio() {
     }
 
     redis.process.kill();
-    assert_eq!(envoy.statuses(1, "/", &[KEY]).await, [500], "Envoy's failure mode decides");
-    assert_eq!(get(&service.http, "/healthcheck").await, (200, "OK".to_owned()));
-    assert_eq!(service.metric("ratelimit_service_should_rate_limit_error", &[r#"err_type="redis_error""#]).await, 1.0);
+    assert_eq!(
+        envoy.statuses(1, "/", &[KEY]).await,
+        [500],
+        "Envoy's failure mode decides"
+    );
+    assert_eq!(
+        get(&service.http, "/healthcheck").await,
+        (200, "OK".to_owned())
+    );
+    assert_eq!(
+        service
+            .metric(
+                "ratelimit_service_should_rate_limit_error",
+                &[r#"err_type="redis_error""#]
+            )
+            .await,
+        1.0
+    );
     service.process.signal(rustix::process::Signal::TERM);
-    eventually("health fails before the listeners close", async || get(&service.http, "/healthcheck").await.0 == 500)
-        .await;
+    eventually("health fails before the listeners close", async || {
+        get(&service.http, "/healthcheck").await.0 == 500
+    })
+    .await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Envoy and Redis"]
 async fn under_envoy_gateway() {
-    let (redis, pki, xds_port, metrics) =
-        (Redis::start(), Pki::new(), free_port(), format!("127.0.0.1:{}", free_port()));
-    let ((cert, key), ca, mapper) = (pki.issue("envoy-ratelimit"), pki.ca(), tempfile::NamedTempFile::new().unwrap());
+    let (redis, pki, xds_port, metrics) = (
+        Redis::start(),
+        Pki::new(),
+        free_port(),
+        format!("127.0.0.1:{}", free_port()),
+    );
+    let ((cert, key), ca, mapper) = (
+        pki.issue("envoy-ratelimit"),
+        pki.ca(),
+        tempfile::NamedTempFile::new().unwrap(),
+    );
     std::fs::write(
         &mapper,
         "mappings: [{match: ratelimit_server.*.response_time, name: ratelimit_service_response_time_seconds}]",
@@ -108,7 +173,10 @@ async fn under_envoy_gateway() {
     .unwrap();
     let environment = [
         ("CONFIG_TYPE", "GRPC_XDS_SOTW"),
-        ("CONFIG_GRPC_XDS_SERVER_URL", &format!("localhost:{xds_port}")),
+        (
+            "CONFIG_GRPC_XDS_SERVER_URL",
+            &format!("localhost:{xds_port}"),
+        ),
         ("CONFIG_GRPC_XDS_NODE_ID", "envoy-ratelimit"),
         ("CONFIG_GRPC_XDS_SERVER_USE_TLS", "true"),
         ("CONFIG_GRPC_XDS_CLIENT_TLS_CERT", &cert),
@@ -125,7 +193,14 @@ async fn under_envoy_gateway() {
     ];
     let service = start(&redis.address(), None, &environment);
     assert_eq!(get(&service.http, "/healthcheck").await.0, 200);
-    assert_eq!(service.process.log().matches("GRPC_SERVER_TLS_CA_CERT").count(), 1);
+    assert_eq!(
+        service
+            .process
+            .log()
+            .matches("GRPC_SERVER_TLS_CA_CERT")
+            .count(),
+        1
+    );
 
     let mut plane = ControlPlane::start(xds_port, Some(&pki));
     let (mut stream, first) = plane.accept().await;
@@ -142,12 +217,17 @@ async fn under_envoy_gateway() {
         )
     };
     let envoy = Envoy::deployed(&[&service.grpc], over_tls).await;
-    eventually("Envoy finds the service healthy", async || envoy.statuses(1, "/", &[]).await == [200]).await;
+    eventually("Envoy finds the service healthy", async || {
+        envoy.statuses(1, "/", &[]).await == [200]
+    })
+    .await;
     assert_eq!(envoy.statuses(3, "/", &[KEY]).await, [200, 200, 429]);
 
     stream.push("8", &[config("shop", "api_key", 4)]).await;
     let nack = stream.push("9", &[config("shop", "", 99)]).await;
-    assert!(nack.version_info == "8" && nack.error_detail.unwrap().message.contains("has no `key`"));
+    assert!(
+        nack.version_info == "8" && nack.error_detail.unwrap().message.contains("has no `key`")
+    );
     assert_eq!(envoy.statuses(2, "/", &[KEY]).await, [200, 429]);
 
     drop(plane);
@@ -172,38 +252,83 @@ async fn under_envoy_gateway() {
 #[tokio::test]
 #[ignore = "needs Redis"]
 async fn metrics_count_hits_under_upstreams_names() {
-    let (redis, statsd) = (Redis::start(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let (redis, statsd) = (
+        Redis::start(),
+        std::net::TcpListener::bind("127.0.0.1:0").unwrap(),
+    );
     let more = [
         ("USE_STATSD", "true"),
         ("STATSD_HOST", "127.0.0.1"),
-        ("STATSD_PORT", &statsd.local_addr().unwrap().port().to_string()),
+        (
+            "STATSD_PORT",
+            &statsd.local_addr().unwrap().port().to_string(),
+        ),
         ("STATS_FLUSH_INTERVAL", "100ms"),
         ("EXTRA_TAGS", "env:a"),
     ];
     let service = start(&redis.address(), Some(POLICY), &more);
     for cost in [7, 2, 3, 4] {
-        service.call(Request { cost, ..request(&[("user", "a")]) }).await.unwrap();
+        service
+            .call(Request {
+                cost,
+                ..request(&[("user", "a")])
+            })
+            .await
+            .unwrap();
     }
     service
-        .call(Request::new("test", [Descriptor::new([("route", "a.b"), ("net", "10.0.0.0/8"), ("c", "d")])]))
+        .call(Request::new(
+            "test",
+            [Descriptor::new([
+                ("route", "a.b"),
+                ("net", "10.0.0.0/8"),
+                ("c", "d"),
+            ])],
+        ))
         .await
         .unwrap();
-    for (stat, hits) in [("total_hits", 16.0), ("within_limit", 9.0), ("near_limit", 2.0), ("over_limit", 6.0)] {
+    for (stat, hits) in [
+        ("total_hits", 16.0),
+        ("within_limit", 9.0),
+        ("near_limit", 2.0),
+        ("over_limit", 6.0),
+    ] {
         assert_eq!(
-            service.metric(&format!("ratelimit_service_rate_limit_{stat}"), &[r#"{domain="test",key1="user"}"#]).await,
+            service
+                .metric(
+                    &format!("ratelimit_service_rate_limit_{stat}"),
+                    &[r#"{domain="test",key1="user"}"#]
+                )
+                .await,
             hits,
             "{stat}"
         );
     }
     assert_eq!(
         service
-            .metric("ratelimit_service_rate_limit_total_hits", &[r#"key1="route_a.b",key2="net_10_0_0_0/8"}"#])
+            .metric(
+                "ratelimit_service_rate_limit_total_hits",
+                &[r#"key1="route_a.b",key2="net_10_0_0_0/8"}"#]
+            )
             .await,
         1.0
     );
-    assert_eq!(service.metric("ratelimit_service_total_requests", &[r#"grpc_method="ShouldRateLimit""#]).await, 5.0);
-    let [ours, theirs] = ["penstock_decision_duration_seconds_sum", "ratelimit_service_response_time_seconds_sum"];
-    assert!((service.metric(ours, &[]).await / service.metric(theirs, &[]).await - 1.0).abs() < 1e-9);
+    assert_eq!(
+        service
+            .metric(
+                "ratelimit_service_total_requests",
+                &[r#"grpc_method="ShouldRateLimit""#]
+            )
+            .await,
+        5.0
+    );
+    let [ours, theirs] = [
+        "penstock_decision_duration_seconds_sum",
+        "ratelimit_service_response_time_seconds_sum",
+    ];
+    assert!(
+        (service.metric(ours, &[]).await / service.metric(theirs, &[]).await - 1.0).abs() < 1e-9
+    );
     let expected = [
         "ratelimit.service.rate_limit.test.route_a.b.net_10_0_0_0/8.c.total_hits.__env=a:1|c\n",
         "ratelimit.service.config_load_success.__env=a:1|c\n",
@@ -212,7 +337,12 @@ async fn metrics_count_hits_under_upstreams_names() {
     ];
     let mut received = String::new();
     wait_until("StatsD has it all", || {
-        statsd.accept().unwrap().0.read_to_string(&mut received).unwrap();
+        statsd
+            .accept()
+            .unwrap()
+            .0
+            .read_to_string(&mut received)
+            .unwrap();
         expected.iter().all(|text| received.contains(text))
     });
 }
@@ -240,15 +370,26 @@ async fn decision_variables_have_upstreams_meaning() {
     );
     let refused: Value = refused.json().await.unwrap();
     assert_eq!(refused["statuses"][1]["limitRemaining"], 93);
-    assert_eq!(refused["dynamicMetadata"]["descriptors"], json!([{"entries": ["user=a"]}, {"entries": ["tenant=b"]}]));
-    assert!(redis.keys().iter().all(|key| key.starts_with(b"blue:penstock:")));
+    assert_eq!(
+        refused["dynamicMetadata"]["descriptors"],
+        json!([{"entries": ["user=a"]}, {"entries": ["tenant=b"]}])
+    );
+    assert!(
+        redis
+            .keys()
+            .iter()
+            .all(|key| key.starts_with(b"blue:penstock:"))
+    );
     assert!(service.process.log().contains(r#""@message":"listening""#));
 
     let shadow = start(&redis.address(), Some(POLICY), &[("SHADOW_MODE", "true")]);
     assert_eq!(shadow.passing(12, "user", "a").await, 12);
     let quota = start(&redis.address(), Some(POLICY), &[("QUOTA_MODE", "true")]);
-    let codes = [&[("user", "a"), ("tenant", "a")], &[("user", "a"), ("unmatched", "a")]]
-        .map(|entries| quota.call(request(entries)));
+    let codes = [
+        &[("user", "a"), ("tenant", "a")],
+        &[("user", "a"), ("unmatched", "a")],
+    ]
+    .map(|entries| quota.call(request(entries)));
     assert_eq!(
         futures_util::future::join_all(codes)
             .await
@@ -262,8 +403,11 @@ async fn decision_variables_have_upstreams_meaning() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Redis"]
 async fn every_kind_of_redis_is_reached_as_upstream_names_it() {
-    let (sentinels, cluster, seconds) =
-        (Sentinels::start(), Cluster::start(), Redis::with("unixsocket s.sock\nuser me on >a:b ~* +@all"));
+    let (sentinels, cluster, seconds) = (
+        Sentinels::start(),
+        Cluster::start(),
+        Redis::with("unixsocket s.sock\nuser me on >a:b ~* +@all"),
+    );
     let socket = seconds.folder.path().join("s.sock");
     let per_second = [
         ("REDIS_PERSECOND", "true"),
@@ -272,12 +416,31 @@ async fn every_kind_of_redis_is_reached_as_upstream_names_it() {
     ];
     let deployments = [
         ("sentinel", format!("main,{}", sentinels.sentinel.address())),
-        ("CLUSTER", format!("{},{}", cluster.nodes[0].address(), cluster.nodes[2].address())),
+        (
+            "CLUSTER",
+            format!(
+                "{},{}",
+                cluster.nodes[0].address(),
+                cluster.nodes[2].address()
+            ),
+        ),
     ];
     for (kind, url) in deployments {
-        let (service, before) =
-            (start(&url, Some(POLICY), &[&per_second[..], &[("REDIS_TYPE", kind)]].concat()), seconds.script_calls());
-        assert_eq!((service.passing(11, "user", "a").await, seconds.script_calls()), (10, before));
+        let (service, before) = (
+            start(
+                &url,
+                Some(POLICY),
+                &[&per_second[..], &[("REDIS_TYPE", kind)]].concat(),
+            ),
+            seconds.script_calls(),
+        );
+        assert_eq!(
+            (
+                service.passing(11, "user", "a").await,
+                seconds.script_calls()
+            ),
+            (10, before)
+        );
         assert!(service.passes("burst", "a").await && seconds.script_calls() > before);
     }
 }
@@ -285,7 +448,10 @@ async fn every_kind_of_redis_is_reached_as_upstream_names_it() {
 #[tokio::test]
 async fn health_follows_redis_and_the_policy_only_when_asked() {
     let nowhere = format!("127.0.0.1:{}", free_port());
-    let xds = [("CONFIG_TYPE", "GRPC_XDS_SOTW"), ("CONFIG_GRPC_XDS_SERVER_URL", &nowhere)];
+    let xds = [
+        ("CONFIG_TYPE", "GRPC_XDS_SOTW"),
+        ("CONFIG_GRPC_XDS_SERVER_URL", &nowhere),
+    ];
     let forced = [
         xds[0],
         xds[1],
@@ -293,13 +459,19 @@ async fn health_follows_redis_and_the_policy_only_when_asked() {
         ("HEALTHY_WITH_AT_LEAST_ONE_CONFIG_LOADED", "true"),
     ];
     let cases = [
-        (&[("REDIS_HEALTH_CHECK_ACTIVE_CONNECTION", "true")][..], "Redis is unavailable"),
+        (
+            &[("REDIS_HEALTH_CHECK_ACTIVE_CONNECTION", "true")][..],
+            "Redis is unavailable",
+        ),
         (&xds, "no policy has arrived yet"),
         (&forced, "the policy has no domain"),
     ];
     for (more, reason) in cases {
         let service = start(&nowhere, Some(POLICY), more);
-        eventually(reason, async || get(&service.http, "/healthcheck").await == (500, reason.to_owned())).await;
+        eventually(reason, async || {
+            get(&service.http, "/healthcheck").await == (500, reason.to_owned())
+        })
+        .await;
     }
 }
 
@@ -310,21 +482,40 @@ fn what_cannot_be_honoured_is_an_error() {
         std::fs::write(&file, text).unwrap();
         file
     });
-    let [renaming, junk] = mappers
-        .each_ref()
-        .map(|file| [("USE_PROMETHEUS", "true"), ("PROMETHEUS_MAPPER_YAML", file.path().to_str().unwrap())]);
+    let [renaming, junk] = mappers.each_ref().map(|file| {
+        [
+            ("USE_PROMETHEUS", "true"),
+            ("PROMETHEUS_MAPPER_YAML", file.path().to_str().unwrap()),
+        ]
+    });
     let faults = [
-        (&renaming[..], "`mine` is not one of upstream's metric names"),
+        (
+            &renaming[..],
+            "`mine` is not one of upstream's metric names",
+        ),
         (&junk, "PROMETHEUS_MAPPER_YAML"),
         (&[("BACKEND_TYPE", "memcache")], "memcache is not supported"),
-        (&[("USE_DOG_STATSD", "true"), ("USE_DOG_STATSD_MOGRIFIERS", "A")], "MOGRIFIERS is not supported"),
-        (&[("SHADOW_MODE", "yes")], "SHADOW_MODE must be true or false, not `yes`"),
+        (
+            &[
+                ("USE_DOG_STATSD", "true"),
+                ("USE_DOG_STATSD_MOGRIFIERS", "A"),
+            ],
+            "MOGRIFIERS is not supported",
+        ),
+        (
+            &[("SHADOW_MODE", "yes")],
+            "SHADOW_MODE must be true or false, not `yes`",
+        ),
         (&[("GRPC_MAX_CONNECTION_AGE", "24")], "must be a duration"),
-        (&[("REDIS_SOCKET_TYPE", "unix")], "needs REDIS_SOCKET_TYPE=tcp"),
+        (
+            &[("REDIS_SOCKET_TYPE", "unix")],
+            "needs REDIS_SOCKET_TYPE=tcp",
+        ),
         (&[], "ratelimit/config: error: cannot read it"),
     ];
     for (more, cause) in faults {
-        let Output { code, stderr, .. } = (&mut command("127.0.0.1:1", &TempDir::new().unwrap(), [0; 3], more)).into();
+        let Output { code, stderr, .. } =
+            (&mut command("127.0.0.1:1", &TempDir::new().unwrap(), [0; 3], more)).into();
         assert!(code == 1 && stderr.contains(cause), "{more:?}: {stderr}");
     }
 }
@@ -335,21 +526,34 @@ async fn the_files_that_upstream_reads_are_read() {
     let folder = root.path().join("ratelimit");
     std::fs::create_dir_all(folder.join("config/v2")).unwrap();
     std::os::unix::fs::symlink("v2", folder.join("config/current")).unwrap();
-    for (name, key) in
-        [("config.yaml", "beside"), ("config/.limits", "hidden"), ("config/v2/a", "linked"), ("other.yaml", "other")]
-    {
+    for (name, key) in [
+        ("config.yaml", "beside"),
+        ("config/.limits", "hidden"),
+        ("config/v2/a", "linked"),
+        ("other.yaml", "other"),
+    ] {
         std::fs::write(
             folder.join(name),
-            format!("{{domain: d, descriptors: [{{key: {key}, rate_limit: {{unlimited: true}}}}]}}"),
+            format!(
+                "{{domain: d, descriptors: [{{key: {key}, rate_limit: {{unlimited: true}}}}]}}"
+            ),
         )
         .unwrap();
     }
     let defaults = [("RUNTIME_WATCH_ROOT", ""), ("RUNTIME_IGNOREDOTFILES", "")];
-    let mut process = Process::spawn(&mut command(&format!("127.0.0.1:{}", free_port()), &root, ports, &defaults));
+    let mut process = Process::spawn(&mut command(
+        &format!("127.0.0.1:{}", free_port()),
+        &root,
+        ports,
+        &defaults,
+    ));
     wait_for_port(&mut process, ports[2]);
     let (_, listing) = get(&format!("127.0.0.1:{}", ports[2]), "/rlconfig").await;
     assert_eq!(
-        listing.lines().map(|line| line.split(':').next().unwrap()).collect::<Vec<_>>(),
+        listing
+            .lines()
+            .map(|line| line.split(':').next().unwrap())
+            .collect::<Vec<_>>(),
         ["d.hidden", "d.linked", "d.beside"]
     );
 }

@@ -13,20 +13,42 @@ use crate::yearly;
 
 async fn wait_for_loads(penstock: &Penstock, result: &str, count: f64) {
     let label = format!("result=\"{result}\"");
-    eventually(&label, async || penstock.metric("penstock_policy_loads_total", &[&label]).await == count).await;
+    eventually(&label, async || {
+        penstock
+            .metric("penstock_policy_loads_total", &[&label])
+            .await
+            == count
+    })
+    .await;
 }
 
 #[tokio::test]
 async fn the_line_that_the_demo_prints_gets_200_and_then_429() {
-    let demo = Penstock::start(&mut Penstock::command("demo", &[]), tempfile::tempdir().unwrap());
+    let demo = Penstock::start(
+        &mut Penstock::command("demo", &[]),
+        tempfile::tempdir().unwrap(),
+    );
     demo.process.wait_for_log("curl");
     let log = demo.process.log();
-    let words: Vec<_> = log.lines().find(|line| line.contains("curl")).unwrap().split_whitespace().collect();
-    let ["curl", "-i", url, "-d", body] = words[..] else { panic!("{words:?}") };
+    let words: Vec<_> = log
+        .lines()
+        .find(|line| line.contains("curl"))
+        .unwrap()
+        .split_whitespace()
+        .collect();
+    let ["curl", "-i", url, "-d", body] = words[..] else {
+        panic!("{words:?}")
+    };
     let mut statuses = Vec::new();
     for _ in 0..4 {
         statuses.push(
-            crate::support::http().post(url).body(body.trim_matches('\'').to_owned()).send().await.unwrap().status(),
+            crate::support::http()
+                .post(url)
+                .body(body.trim_matches('\'').to_owned())
+                .send()
+                .await
+                .unwrap()
+                .status(),
         );
     }
     assert_eq!(statuses, [200, 200, 200, 429]);
@@ -35,56 +57,113 @@ async fn the_line_that_the_demo_prints_gets_200_and_then_429() {
 #[tokio::test(flavor = "multi_thread")]
 async fn reloads_drop_no_call_and_lose_no_usage_and_a_bad_file_changes_nothing() {
     let replicas = [Penstock::serve(&yearly(1_000_000), &[])];
-    let (penstock, load) = (&replicas[0], Load::start(&replicas, |_| request(&[("user", "a")])));
-    for (bad, failures) in [("domain: test\ndescriptors: [{key: user, rate_limit: {unit: eon}}]", 1.0), ("", 2.0)] {
+    let (penstock, load) = (
+        &replicas[0],
+        Load::start(&replicas, |_| request(&[("user", "a")])),
+    );
+    for (bad, failures) in [
+        (
+            "domain: test\ndescriptors: [{key: user, rate_limit: {unit: eon}}]",
+            1.0,
+        ),
+        ("", 2.0),
+    ] {
         std::fs::write(penstock.policy_file(), bad).unwrap();
         wait_for_loads(penstock, "failure", failures).await;
     }
     assert_eq!(penstock.metric("penstock_policy_stale", &[]).await, 1.0);
-    penstock.process.wait_for_log("policy.yaml:2:46: `unit` cannot be `eon`");
+    penstock
+        .process
+        .wait_for_log("policy.yaml:2:46: `unit` cannot be `eon`");
     std::fs::write(penstock.policy_file(), yearly(2_000_000)).unwrap();
     wait_for_loads(penstock, "success", 2.0).await;
     penstock.process.signal(Signal::HUP);
     wait_for_loads(penstock, "success", 3.0).await;
 
     let (calls, passed) = load.stop().await;
-    assert_eq!((passed.len() as u64, used(penstock, "user", "a").await), (calls, calls));
+    assert_eq!(
+        (passed.len() as u64, used(penstock, "user", "a").await),
+        (calls, calls)
+    );
     let counted = async || penstock.metric("penstock_decisions_total", &[]).await == calls as f64;
     eventually("the calls under every policy are counted", counted).await;
     assert_eq!(penstock.metric("penstock_policy_stale", &[]).await, 0.0);
-    assert_eq!(penstock.call(request(&[("user", "b")])).await.unwrap().statuses[0].limit_remaining, 1_999_999);
+    assert_eq!(
+        penstock
+            .call(request(&[("user", "b")]))
+            .await
+            .unwrap()
+            .statuses[0]
+            .limit_remaining,
+        1_999_999
+    );
 }
 
 #[test]
 fn a_bad_policy_or_a_taken_port_stops_the_start() {
     let running = Penstock::serve(&yearly(1), &[]);
-    let start = |command: &mut Command| Output::from(command.arg("--policy").arg(running.policy_file()));
+    let start =
+        |command: &mut Command| Output::from(command.arg("--policy").arg(running.policy_file()));
     let second = start(&mut Penstock::command("serve", &[("GRPC", &running.grpc)]));
     assert!(
-        second.code == 1 && second.stderr.contains(&format!("cannot listen for gRPC on {}", running.grpc)),
+        second.code == 1
+            && second
+                .stderr
+                .contains(&format!("cannot listen for gRPC on {}", running.grpc)),
         "{}",
         second.stderr
     );
     std::fs::write(running.policy_file(), "descriptors: []").unwrap();
     let bad = start(&mut Penstock::command("serve", &[]));
-    assert!(bad.code == 1 && bad.stderr.contains("policy.yaml:1:1: error: the file has no `domain`"), "{}", bad.stderr);
+    assert!(
+        bad.code == 1
+            && bad
+                .stderr
+                .contains("policy.yaml:1:1: error: the file has no `domain`"),
+        "{}",
+        bad.stderr
+    );
 }
 
 #[tokio::test]
 async fn sigterm_fails_readiness_while_serving_goes_on_and_the_drain_is_bounded() {
-    let mut penstock = Penstock::serve(&yearly(1), &[("SHUTDOWN_DELAY", "1h"), ("SHUTDOWN_TIMEOUT", "100ms")]);
+    let mut penstock = Penstock::serve(
+        &yearly(1),
+        &[("SHUTDOWN_DELAY", "1h"), ("SHUTDOWN_TIMEOUT", "100ms")],
+    );
     let mut watches = Vec::new();
-    for service in ["", "ratelimit", "envoy.service.ratelimit.v3.RateLimitService"].map(str::to_owned) {
-        let mut watch =
-            HealthClient::new(penstock.channel()).watch(HealthCheckRequest { service }).await.unwrap().into_inner();
-        assert_eq!(watch.message().await.unwrap().unwrap().status(), ServingStatus::Serving);
+    for service in [
+        "",
+        "ratelimit",
+        "envoy.service.ratelimit.v3.RateLimitService",
+    ]
+    .map(str::to_owned)
+    {
+        let mut watch = HealthClient::new(penstock.channel())
+            .watch(HealthCheckRequest { service })
+            .await
+            .unwrap()
+            .into_inner();
+        assert_eq!(
+            watch.message().await.unwrap().unwrap().status(),
+            ServingStatus::Serving
+        );
         watches.push(watch);
     }
     penstock.process.signal(Signal::TERM);
     for watch in &mut watches {
-        assert_eq!(watch.message().await.unwrap().unwrap().status(), ServingStatus::NotServing);
+        assert_eq!(
+            watch.message().await.unwrap().unwrap().status(),
+            ServingStatus::NotServing
+        );
     }
-    assert_eq!([penstock.get("/ready").await.status(), penstock.get("/healthcheck").await.status()], [503, 200]);
+    assert_eq!(
+        [
+            penstock.get("/ready").await.status(),
+            penstock.get("/healthcheck").await.status()
+        ],
+        [503, 200]
+    );
     assert!(penstock.passes("user", "a").await);
     // This cuts the delay short. The watches are still open, and must not hold the process.
     penstock.process.signal(Signal::INT);
@@ -94,9 +173,15 @@ async fn sigterm_fails_readiness_while_serving_goes_on_and_the_drain_is_bounded(
 #[tokio::test(flavor = "multi_thread")]
 async fn a_held_call_is_answered_before_the_exit() {
     let policy = "domain: test\ndescriptors: [{key: user, rate_limit: {period: 2s, requests_per_unit: 1, burst: 2, algorithm: leaky_bucket}}]";
-    let mut penstock = Penstock::serve(policy, &[("SHUTDOWN_DELAY", "0s"), ("SHUTDOWN_TIMEOUT", "1m")]);
+    let mut penstock = Penstock::serve(
+        policy,
+        &[("SHUTDOWN_DELAY", "0s"), ("SHUTDOWN_TIMEOUT", "1m")],
+    );
     let stop = async {
-        eventually("both are decided", async || penstock.metric("penstock_calls_total", &[]).await == 2.0).await;
+        eventually("both are decided", async || {
+            penstock.metric("penstock_calls_total", &[]).await == 2.0
+        })
+        .await;
         penstock.process.signal(Signal::TERM);
     };
     assert_eq!(tokio::join!(penstock.passing(2, "user", "a"), stop).0, 2);
@@ -108,6 +193,11 @@ async fn a_unix_socket_is_served_and_taken_over_after_a_crash() {
     let folder = tempfile::tempdir().unwrap();
     let address = format!("unix:{}/grpc.sock", folder.path().display());
     for _ in 0..2 {
-        assert_eq!(Penstock::serve(&yearly(1), &[("GRPC", &address)]).passing(2, "user", "a").await, 1);
+        assert_eq!(
+            Penstock::serve(&yearly(1), &[("GRPC", &address)])
+                .passing(2, "user", "a")
+                .await,
+            1
+        );
     }
 }

@@ -15,21 +15,39 @@ const CLIENTS_PER_REPLICA: usize = 8;
 
 /// A descriptor of one entry for each pair, in the domain `test`.
 pub fn request(entries: &[(&str, &str)]) -> Request {
-    Request::new("test", entries.iter().map(|entry| Descriptor::new([*entry])))
+    Request::new(
+        "test",
+        entries.iter().map(|entry| Descriptor::new([*entry])),
+    )
 }
 
 /// Sends all at once, to the replicas in turn, and returns which passed.
-pub async fn at_once(replicas: &[Penstock], requests: impl IntoIterator<Item = Request>) -> Vec<bool> {
-    let calls = requests.into_iter().zip(replicas.iter().cycle()).map(|(request, replica)| replica.call(request));
-    join_all(calls).await.into_iter().map(|response| response.unwrap().overall_code() == Code::Ok).collect()
+pub async fn at_once(
+    replicas: &[Penstock],
+    requests: impl IntoIterator<Item = Request>,
+) -> Vec<bool> {
+    let calls = requests
+        .into_iter()
+        .zip(replicas.iter().cycle())
+        .map(|(request, replica)| replica.call(request));
+    join_all(calls)
+        .await
+        .into_iter()
+        .map(|response| response.unwrap().overall_code() == Code::Ok)
+        .collect()
 }
 
 /// What the admin API says is in use.
 pub async fn used(penstock: &Penstock, key: &str, value: &str) -> u64 {
     let subject = serde_json::json!({"domain": "test", "entries": [{"key": key, "value": value}]});
-    let response =
-        crate::support::http().post(format!("http://{}/api/inspect", penstock.admin)).json(&subject).send().await;
-    response.unwrap().json::<serde_json::Value>().await.unwrap()["counters"][0]["used"].as_u64().unwrap()
+    let response = crate::support::http()
+        .post(format!("http://{}/api/inspect", penstock.admin))
+        .json(&subject)
+        .send()
+        .await;
+    response.unwrap().json::<serde_json::Value>().await.unwrap()["counters"][0]["used"]
+        .as_u64()
+        .unwrap()
 }
 
 /// Calls without pause until it is stopped. Any gRPC error fails the test.
@@ -42,40 +60,69 @@ pub struct Load {
 impl Load {
     /// `request` makes the call of each number.
     pub fn start(replicas: &[Penstock], request: fn(u64) -> Request) -> Self {
-        let (stop, calls) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicU64::new(0)));
+        let (stop, calls) = (
+            Arc::new(AtomicBool::new(false)),
+            Arc::new(AtomicU64::new(0)),
+        );
         let client = |replica: &Penstock| {
-            let (mut client, stop, calls) =
-                (RateLimitServiceClient::new(replica.channel()), stop.clone(), calls.clone());
+            let (mut client, stop, calls) = (
+                RateLimitServiceClient::new(replica.channel()),
+                stop.clone(),
+                calls.clone(),
+            );
             tokio::spawn(async move {
                 let mut passed = Vec::new();
                 while !stop.load(Ordering::Relaxed) {
                     let number = calls.fetch_add(1, Ordering::Relaxed);
-                    let response = client.should_rate_limit(RateLimitRequest::from(request(number))).await.unwrap();
-                    passed.extend((response.into_inner().overall_code() == Code::Ok).then_some(number));
+                    let response = client
+                        .should_rate_limit(RateLimitRequest::from(request(number)))
+                        .await
+                        .unwrap();
+                    passed.extend(
+                        (response.into_inner().overall_code() == Code::Ok).then_some(number),
+                    );
                     // Leaves the servers a share of a small machine.
                     tokio::time::sleep(std::time::Duration::from_millis(4)).await;
                 }
                 passed
             })
         };
-        let clients = replicas.iter().cycle().take(CLIENTS_PER_REPLICA * replicas.len()).map(client).collect();
-        Self { stop, calls, clients }
+        let clients = replicas
+            .iter()
+            .cycle()
+            .take(CLIENTS_PER_REPLICA * replicas.len())
+            .map(client)
+            .collect();
+        Self {
+            stop,
+            calls,
+            clients,
+        }
     }
 
     pub fn of_many_users(replicas: &[Penstock]) -> Self {
-        Self::start(replicas, |number| request(&[("user", &(number % 200).to_string())]))
+        Self::start(replicas, |number| {
+            request(&[("user", &(number % 200).to_string())])
+        })
     }
 
     /// Waits until so many more calls were made.
     pub async fn advance(&self, calls: u64) {
         let target = self.calls.load(Ordering::Relaxed) + calls;
-        eventually("the calls are answered", async || self.calls.load(Ordering::Relaxed) >= target).await;
+        eventually("the calls are answered", async || {
+            self.calls.load(Ordering::Relaxed) >= target
+        })
+        .await;
     }
 
     /// Returns how many calls were made, and the numbers of those that passed.
     pub async fn stop(self) -> (u64, Vec<u64>) {
         self.stop.store(true, Ordering::Relaxed);
-        let passed = join_all(self.clients).await.into_iter().flat_map(Result::unwrap).collect();
+        let passed = join_all(self.clients)
+            .await
+            .into_iter()
+            .flat_map(Result::unwrap)
+            .collect();
         (self.calls.load(Ordering::Relaxed), passed)
     }
 }
@@ -87,7 +134,11 @@ pub async fn wait_for_shared_limits(replicas: &[Penstock], limit: usize) {
         // Several callers, so that every node of a cluster has one.
         for _ in 0..12 {
             let caller = format!("probe-{}", fastrand::u64(..));
-            let passed = at_once(replicas, vec![request(&[("user", &caller)]); replicas.len() * limit]).await;
+            let passed = at_once(
+                replicas,
+                vec![request(&[("user", &caller)]); replicas.len() * limit],
+            )
+            .await;
             exact &= passed.iter().filter(|passed| **passed).count() == limit;
         }
         exact

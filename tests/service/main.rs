@@ -27,5 +27,7 @@ mod xds;
 /// The domain `test`, with so many requests a year for each `user` and each `tenant`, so that nothing refills.
 fn yearly(count: u64) -> String {
     let limit = format!("rate_limit: {{unit: year, requests_per_unit: 1, burst: {count}}}");
-    format!("domain: test\ndescriptors:\n  - {{key: user, {limit}}}\n  - {{key: tenant, {limit}}}\n")
+    format!(
+        "domain: test\ndescriptors:\n  - {{key: user, {limit}}}\n  - {{key: tenant, {limit}}}\n"
+    )
 }

@@ -2,7 +2,9 @@
 
 use serde_json::{Value, json};
 use tonic_reflection::pb::v1::server_reflection_client::ServerReflectionClient;
-use tonic_reflection::pb::v1::{ServerReflectionRequest, server_reflection_request::MessageRequest};
+use tonic_reflection::pb::v1::{
+    ServerReflectionRequest, server_reflection_request::MessageRequest,
+};
 
 use crate::support::{Penstock, http};
 
@@ -15,17 +17,33 @@ descriptors:
 "#;
 
 pub async fn post(penstock: &Penstock, body: &str) -> reqwest::Response {
-    http().post(format!("http://{}/json", penstock.http)).body(body.to_owned()).send().await.unwrap()
+    http()
+        .post(format!("http://{}/json", penstock.http))
+        .body(body.to_owned())
+        .send()
+        .await
+        .unwrap()
 }
 
 async fn ask(penstock: &Penstock, keys: &[&str]) -> reqwest::Response {
-    let descriptors: Vec<_> = keys.iter().map(|key| json!({"entries": [{"key": key, "value": "x"}]})).collect();
-    post(penstock, &json!({"domain": "test", "descriptors": descriptors}).to_string()).await
+    let descriptors: Vec<_> = keys
+        .iter()
+        .map(|key| json!({"entries": [{"key": key, "value": "x"}]}))
+        .collect();
+    post(
+        penstock,
+        &json!({"domain": "test", "descriptors": descriptors}).to_string(),
+    )
+    .await
 }
 
 fn limit_headers(response: &reqwest::Response) -> Vec<String> {
-    let ours = response.headers().iter().filter(|(name, _)| name.as_str().starts_with('r'));
-    ours.map(|(name, value)| format!("{name}: {}", value.to_str().unwrap())).collect()
+    let ours = response
+        .headers()
+        .iter()
+        .filter(|(name, _)| name.as_str().starts_with('r'));
+    ours.map(|(name, value)| format!("{name}: {}", value.to_str().unwrap()))
+        .collect()
 }
 
 #[tokio::test]
@@ -51,14 +69,23 @@ async fn each_descriptor_gets_a_status_and_large_counts_saturate() {
 
     let refused = ask(&penstock, &["user"]).await;
     assert_eq!(refused.status(), 429);
-    let wait = refused.headers()["retry-after"].to_str().unwrap().to_owned();
+    let wait = refused.headers()["retry-after"]
+        .to_str()
+        .unwrap()
+        .to_owned();
     let body: Value = refused.json().await.unwrap();
     assert_eq!(
         body["statuses"],
         json!([{"code": "OVER_LIMIT", "currentLimit": user, "durationUntilReset": format!("{wait}s")}])
     );
-    assert_eq!(body["dynamicMetadata"], json!({"refused_by": "per \"user\" é"}));
-    assert_eq!(limit_headers(&ask(&penstock, &["huge"]).await)[0], "ratelimit-limit: 30000000000");
+    assert_eq!(
+        body["dynamicMetadata"],
+        json!({"refused_by": "per \"user\" é"})
+    );
+    assert_eq!(
+        limit_headers(&ask(&penstock, &["huge"]).await)[0],
+        "ratelimit-limit: 30000000000"
+    );
     assert_eq!(limit_headers(&ask(&penstock, &["trial"]).await), [""; 0]);
 }
 
@@ -68,9 +95,17 @@ async fn a_setting_chooses_the_drafts_headers_or_none() {
     let name = r#""per \"user\" %C3%A9""#;
     assert_eq!(
         limit_headers(&ask(&ietf, &["user"]).await),
-        [format!("ratelimit-policy: {name};q=1;w=900"), format!("ratelimit: {name};r=0;t=900")]
+        [
+            format!("ratelimit-policy: {name};q=1;w=900"),
+            format!("ratelimit: {name};r=0;t=900")
+        ]
     );
-    assert!(ask(&ietf, &["user"]).await.headers().contains_key("retry-after"));
+    assert!(
+        ask(&ietf, &["user"])
+            .await
+            .headers()
+            .contains_key("retry-after")
+    );
 
     let none = Penstock::serve(POLICY, &[("RESPONSE_HEADERS", "none")]);
     assert_eq!(limit_headers(&ask(&none, &["user", "user"]).await), [""; 0]);
@@ -96,7 +131,10 @@ async fn json_is_read_as_protobuf_defines_it() {
         ("{}", "no domain"),
         (r#"{"domian":"test"}"#, "domian"),
         (r#"{"domain":"test"} x"#, "trailing"),
-        (r#"{"domain":"test","hitsAddend":-1}"#, "`-1` is not a whole number"),
+        (
+            r#"{"domain":"test","hitsAddend":-1}"#,
+            "`-1` is not a whole number",
+        ),
     ];
     for (body, cause) in faults {
         let response = post(&penstock, body).await;
@@ -105,29 +143,43 @@ async fn json_is_read_as_protobuf_defines_it() {
         assert!(said.contains(cause), "{body}: {said}");
     }
     assert_eq!(post(&penstock, r#"{"domain":"other"}"#).await.status(), 200);
-    assert_eq!(post(&penstock, &" ".repeat((1 << 20) + 1)).await.status(), 429);
+    assert_eq!(
+        post(&penstock, &" ".repeat((1 << 20) + 1)).await.status(),
+        429
+    );
 }
 
 #[tokio::test]
 async fn reflection_describes_the_service_with_envoys_types() {
     let penstock = Penstock::serve(POLICY, &[]);
-    let symbol =
-        MessageRequest::FileContainingSymbol("envoy.extensions.common.ratelimit.v3.RateLimitDescriptor".to_owned());
+    let symbol = MessageRequest::FileContainingSymbol(
+        "envoy.extensions.common.ratelimit.v3.RateLimitDescriptor".to_owned(),
+    );
     let questions = [MessageRequest::ListServices(String::new()), symbol];
-    let questions =
-        questions.map(|question| ServerReflectionRequest { message_request: Some(question), ..Default::default() });
+    let questions = questions.map(|question| ServerReflectionRequest {
+        message_request: Some(question),
+        ..Default::default()
+    });
     let mut client = ServerReflectionClient::new(penstock.channel());
-    let mut answers = client.server_reflection_info(tokio_stream::iter(questions)).await.unwrap().into_inner();
+    let mut answers = client
+        .server_reflection_info(tokio_stream::iter(questions))
+        .await
+        .unwrap()
+        .into_inner();
     let services = format!("{:?}", answers.message().await.unwrap());
     assert!(
-        services.contains("envoy.service.ratelimit.v3.RateLimitService") && services.contains("grpc.health.v1.Health")
+        services.contains("envoy.service.ratelimit.v3.RateLimitService")
+            && services.contains("grpc.health.v1.Health")
     );
 
     use tonic_reflection::pb::v1::server_reflection_response::MessageResponse::FileDescriptorResponse;
-    let Some(FileDescriptorResponse(files)) = answers.message().await.unwrap().unwrap().message_response else {
+    let Some(FileDescriptorResponse(files)) =
+        answers.message().await.unwrap().unwrap().message_response
+    else {
         panic!()
     };
-    let file: prost_types::FileDescriptorProto = prost::Message::decode(&files.file_descriptor_proto[0][..]).unwrap();
+    let file: prost_types::FileDescriptorProto =
+        prost::Message::decode(&files.file_descriptor_proto[0][..]).unwrap();
     assert_eq!(
         file.message_type[0].nested_type[0].field[1].r#type(),
         prost_types::field_descriptor_proto::Type::String

@@ -9,7 +9,14 @@ const ACL: &str = "~penstock:* +ping +select +eval +evalsha +time +mget +set +de
 /// Under `deny`, a call passes only if Redis decided it.
 fn serve(settings: &[(&str, &str)]) -> Penstock {
     let log = "  - {key: log, rate_limit: {unit: year, requests_per_unit: 3, algorithm: sliding_window_log}}";
-    Penstock::serve(&(yearly(3) + log), &[settings, &[("ON_STORE_FAILURE", "deny"), ("LOG_LEVEL", "trace")]].concat())
+    Penstock::serve(
+        &(yearly(3) + log),
+        &[
+            settings,
+            &[("ON_STORE_FAILURE", "deny"), ("LOG_LEVEL", "trace")],
+        ]
+        .concat(),
+    )
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -17,14 +24,34 @@ fn serve(settings: &[(&str, &str)]) -> Penstock {
 async fn an_acl_user_works_and_no_secret_reaches_the_log() {
     assert!(include_str!("../../docs/operations.md").contains(ACL));
     let redis = Redis::with(&format!("user limiter on >hunter@2 {ACL}"));
-    let right = serve(&[("REDIS", &format!("redis://limiter:hunter%402@{}/5", redis.address()))]);
-    assert_eq!([right.passing(4, "user", "sk-hunter").await, right.passing(4, "log", "sk-hunter").await], [3, 3]);
-    assert!(redis.query::<String>("INFO keyspace").contains("db5:keys=2"));
+    let right = serve(&[(
+        "REDIS",
+        &format!("redis://limiter:hunter%402@{}/5", redis.address()),
+    )]);
+    assert_eq!(
+        [
+            right.passing(4, "user", "sk-hunter").await,
+            right.passing(4, "log", "sk-hunter").await
+        ],
+        [3, 3]
+    );
+    assert!(
+        redis
+            .query::<String>("INFO keyspace")
+            .contains("db5:keys=2")
+    );
 
-    let wrong = serve(&[("REDIS", &format!("redis://limiter:hunter3@{}", redis.address()))]);
+    let wrong = serve(&[(
+        "REDIS",
+        &format!("redis://limiter:hunter3@{}", redis.address()),
+    )]);
     assert!(!wrong.passes("user", "sk-hunter").await);
     wrong.process.wait_for_log("WRONGPASS");
-    for told in [right.process.log(), wrong.process.log(), right.metrics().await] {
+    for told in [
+        right.process.log(),
+        wrong.process.log(),
+        right.metrics().await,
+    ] {
         assert!(!told.contains("hunter"), "{told}");
     }
 }
@@ -32,25 +59,36 @@ async fn an_acl_user_works_and_no_secret_reaches_the_log() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Redis"]
 async fn the_password_file_is_read_on_each_connect() {
-    let (redis, file) = (Redis::with(&format!("user limiter on >old {ACL}")), tempfile::NamedTempFile::new().unwrap());
+    let (redis, file) = (
+        Redis::with(&format!("user limiter on >old {ACL}")),
+        tempfile::NamedTempFile::new().unwrap(),
+    );
     std::fs::write(&file, "old\n").unwrap();
     let url = format!("redis://limiter@{}", redis.address());
-    let penstock = serve(&[("REDIS", &url), ("REDIS_LOGIN_PASSWORD_FILE", file.path().to_str().unwrap())]);
+    let penstock = serve(&[
+        ("REDIS", &url),
+        ("REDIS_LOGIN_PASSWORD_FILE", file.path().to_str().unwrap()),
+    ]);
     assert!(penstock.passes("user", "a").await);
     redis.run("ACL SETUSER limiter resetpass >new");
     redis.run("CLIENT KILL USER limiter");
     assert!(!penstock.passes("user", "a").await);
     std::fs::write(&file, "new\r\n").unwrap();
-    eventually("the new password is used", async || penstock.passes("user", "a").await).await;
+    eventually("the new password is used", async || {
+        penstock.passes("user", "a").await
+    })
+    .await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Redis"]
 async fn tls_checks_both_sides_against_a_private_authority() {
     let (pki, stranger, port) = (Pki::new(), Pki::new(), free_port());
-    let ((cert, key), (client_cert, client_key), ca) = (pki.issue("localhost"), pki.issue("penstock"), pki.ca());
-    let _redis =
-        Redis::with(&format!("tls-port {port}\ntls-cert-file {cert}\ntls-key-file {key}\ntls-ca-cert-file {ca}"));
+    let ((cert, key), (client_cert, client_key), ca) =
+        (pki.issue("localhost"), pki.issue("penstock"), pki.ca());
+    let _redis = Redis::with(&format!(
+        "tls-port {port}\ntls-cert-file {cert}\ntls-key-file {key}\ntls-ca-cert-file {ca}"
+    ));
     let cases = [
         ("localhost", &ca, true, "false", true),
         ("localhost", &ca, false, "false", false),
@@ -60,14 +98,24 @@ async fn tls_checks_both_sides_against_a_private_authority() {
     ];
     for (host, ca, with_identity, skip_name, works) in cases {
         let url = format!("rediss://{host}:{port}");
-        let mut settings =
-            vec![("REDIS", &*url), ("REDIS_TLS_CA_FILE", ca), ("REDIS_TLS_SKIP_HOSTNAME_CHECK", skip_name)];
+        let mut settings = vec![
+            ("REDIS", &*url),
+            ("REDIS_TLS_CA_FILE", ca),
+            ("REDIS_TLS_SKIP_HOSTNAME_CHECK", skip_name),
+        ];
         settings.extend(
-            [("REDIS_TLS_CERT_FILE", &*client_cert), ("REDIS_TLS_KEY_FILE", &client_key)]
-                .iter()
-                .filter(|_| with_identity),
+            [
+                ("REDIS_TLS_CERT_FILE", &*client_cert),
+                ("REDIS_TLS_KEY_FILE", &client_key),
+            ]
+            .iter()
+            .filter(|_| with_identity),
         );
-        assert_eq!(serve(&settings).passes("user", "a").await, works, "{settings:?}");
+        assert_eq!(
+            serve(&settings).passes("user", "a").await,
+            works,
+            "{settings:?}"
+        );
     }
 }
 
@@ -85,8 +133,10 @@ async fn a_unix_socket_works() {
 async fn behind_a_proxy_that_shards_each_counter_still_has_one_home() {
     let (shards, port) = ([Redis::start(), Redis::start()], free_port());
     let address = |port| format!("{{socket_address: {{address: 127.0.0.1, port_value: {port}}}}}");
-    let endpoints =
-        shards.each_ref().map(|shard| format!("{{endpoint: {{address: {}}}}}", address(shard.port))).join(", ");
+    let endpoints = shards
+        .each_ref()
+        .map(|shard| format!("{{endpoint: {{address: {}}}}}", address(shard.port)))
+        .join(", ");
     let config = format!(
         "static_resources:
   listeners:
@@ -118,8 +168,10 @@ async fn behind_a_proxy_that_shards_each_counter_still_has_one_home() {
 #[ignore = "needs Redis"]
 async fn a_user_who_may_not_run_scripts_is_found_out_before_the_first_call() {
     let redis = Redis::with("user limiter on >pw ~* +ping +incrby +expire +get");
-    let penstock =
-        serve(&[("REDIS", &format!("redis://limiter:pw@{}", redis.address())), ("HEALTH_NEEDS_REDIS", "true")]);
+    let penstock = serve(&[
+        ("REDIS", &format!("redis://limiter:pw@{}", redis.address())),
+        ("HEALTH_NEEDS_REDIS", "true"),
+    ]);
     penstock.process.wait_for_log("no permissions");
     assert_eq!(penstock.get("/ready").await.status(), 503);
 }

@@ -17,9 +17,18 @@ fn a_flash_burst_passes_25_through_buckets_and_20_through_windows() {
     assert_eq!(each(&results, "algorithm"), json!(Algorithm::ALL));
     assert_eq!(each(&results, "accepted"), json!([25, 25, 25, 20, 20, 20]));
     assert_eq!(each(&results, "throttled"), json!([55, 55, 55, 60, 60, 60]));
-    assert_eq!(each(&results, "peak_per_period"), json!([25, 25, 20, 20, 20, 20]));
-    assert_eq!(each(&results, "max_delay_seconds"), json!([0.0, 0.0, 57.0, 0.0, 0.0, 0.0]));
-    assert_eq!(each(&results, "state_bytes"), json!([24, 24, 24, 24, 21 * 24, 24]));
+    assert_eq!(
+        each(&results, "peak_per_period"),
+        json!([25, 25, 20, 20, 20, 20])
+    );
+    assert_eq!(
+        each(&results, "max_delay_seconds"),
+        json!([0.0, 0.0, 57.0, 0.0, 0.0, 0.0])
+    );
+    assert_eq!(
+        each(&results, "state_bytes"),
+        json!([24, 24, 24, 24, 21 * 24, 24])
+    );
     assert_eq!(
         results[0]["explanation"],
         "25 of 80 requests passed: the bucket began with 20 tokens, regained 5.27 in 15.8s at one every 3s, \
@@ -30,19 +39,36 @@ fn a_flash_burst_passes_25_through_buckets_and_20_through_windows() {
 #[test]
 fn at_a_boundary_the_fixed_window_admits_twice_its_limit() {
     for (limit, period) in [(20, "60s"), (1, "1s"), (1000, "1d"), (7, "250ms")] {
-        let results = results(&format!("--preset boundary --limit {limit} --period {period}"));
-        assert_eq!([&results[3]["accepted"], &results[3]["peak_per_period"]], [2 * limit; 2]);
-        assert_eq!([&results[3]["peak_to_limit"], &results[4]["peak_to_limit"]], [2.0, 1.0]);
-        assert_has(results[3]["explanation"].as_str().unwrap(), "they fell in 2 windows");
+        let results = results(&format!(
+            "--preset boundary --limit {limit} --period {period}"
+        ));
+        assert_eq!(
+            [&results[3]["accepted"], &results[3]["peak_per_period"]],
+            [2 * limit; 2]
+        );
+        assert_eq!(
+            [&results[3]["peak_to_limit"], &results[4]["peak_to_limit"]],
+            [2.0, 1.0]
+        );
+        assert_has(
+            results[3]["explanation"].as_str().unwrap(),
+            "they fell in 2 windows",
+        );
     }
 }
 
 #[test]
 fn steady_traffic_passes_and_overload_is_held_to_the_limit() {
-    assert_eq!(each(&results("--preset steady"), "throttled"), json!([0, 0, 0, 0, 0, 0]));
+    assert_eq!(
+        each(&results("--preset steady"), "throttled"),
+        json!([0, 0, 0, 0, 0, 0])
+    );
     // Five periods of 20, and for a bucket its capacity less the token that is still on its way.
     let overload = results("--preset overload");
-    assert_eq!(each(&overload, "accepted").as_array().unwrap()[..5], [119, 119, 119, 100, 100]);
+    assert_eq!(
+        each(&overload, "accepted").as_array().unwrap()[..5],
+        [119, 119, 119, 100, 100]
+    );
 }
 
 #[test]
@@ -67,7 +93,10 @@ fn every_format_holds_the_table_and_the_timeout() {
     let rows = [
         ("text", "fixed_window            20        60         25.0%"),
         ("markdown", "| fixed_window | 20 | 60 | 25.0% |"),
-        ("html", "<td>fixed_window</td><td>20</td><td>60</td><td>25.0%</td>"),
+        (
+            "html",
+            "<td>fixed_window</td><td>20</td><td>60</td><td>25.0%</td>",
+        ),
     ];
     for (format, row) in rows {
         let report = penstock(&format!("simulate --format {format}")).stdout;
@@ -76,7 +105,11 @@ fn every_format_holds_the_table_and_the_timeout() {
     }
     let html = penstock("simulate --format html").stdout;
     assert_eq!(html.matches(r#"class="timeline""#).count(), 6);
-    assert!(["<script", "src=", "href=", "url("].iter().all(|loader| !html.contains(loader)));
+    assert!(
+        ["<script", "src=", "href=", "url("]
+            .iter()
+            .all(|loader| !html.contains(loader))
+    );
 }
 
 #[test]
@@ -89,9 +122,15 @@ fn bad_settings_are_refused_with_their_cause() {
         ("--rate 1e-30", "over 100 years"),
         ("--requests 0", "at least 1 request"),
         ("--retries 11", "at most 10 times"),
-        ("--preset overload --limit 1000000000000000", "at most 1000000 are simulated"),
+        (
+            "--preset overload --limit 1000000000000000",
+            "at most 1000000 are simulated",
+        ),
         ("--descriptor user", "--log"),
-        ("--policy p.yaml --log l.csv --limit 5", "cannot be used with"),
+        (
+            "--policy p.yaml --log l.csv --limit 5",
+            "cannot be used with",
+        ),
     ];
     for (arguments, cause) in cases {
         assert_fails(&penstock(&format!("simulate {arguments}")), cause);

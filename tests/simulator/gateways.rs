@@ -6,7 +6,9 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use crate::replay::replay;
-use crate::support::{Envoy, Penstock, Process, backend, eventually, free_port, http, wait_for_port};
+use crate::support::{
+    Envoy, Penstock, Process, backend, eventually, free_port, http, wait_for_port,
+};
 use crate::{each, penstock};
 
 const SLOW: &str = "--limit 1 --period 1h";
@@ -15,13 +17,18 @@ const CASES: [(usize, &str); 3] = [(20, ""), (5, "--header X-Api-Key"), (1, "")]
 
 /// The text of the files, for a gateway on `port`.
 async fn generate(arguments: &str, port: u16) -> Vec<String> {
-    let site = format!("--listen 127.0.0.1:{port} --backend 127.0.0.1:{}", backend().await);
+    let site = format!(
+        "--listen 127.0.0.1:{port} --backend 127.0.0.1:{}",
+        backend().await
+    );
     let configuration = penstock(&format!("generate {arguments} {site} --format json")).json();
     serde_json::from_value(each(&configuration["files"], "text")).unwrap()
 }
 
 async fn status(port: u16, key: &str) -> u16 {
-    let request = http().get(format!("http://127.0.0.1:{port}/")).header("x-api-key", key);
+    let request = http()
+        .get(format!("http://127.0.0.1:{port}/"))
+        .header("x-api-key", key);
     request.send().await.unwrap().status().as_u16()
 }
 
@@ -31,7 +38,10 @@ async fn assert_admits(port: u16, (burst, by_header): (usize, &str)) {
         statuses.push(status(port, "first").await);
     }
     assert_eq!(statuses, [vec![200; burst], vec![429; 3]].concat());
-    assert_eq!(status(port, "second").await, if by_header.is_empty() { 429 } else { 200 });
+    assert_eq!(
+        status(port, "second").await,
+        if by_header.is_empty() { 429 } else { 200 }
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -52,7 +62,10 @@ async fn envoy_with_penstock_admits_the_burst() {
 async fn envoy_alone_admits_the_burst() {
     for case @ (burst, by) in CASES {
         let port = free_port();
-        let _envoy = Envoy::start(&generate(&format!("envoy-local {SLOW} --burst {burst} {by}"), port).await[0], port);
+        let _envoy = Envoy::start(
+            &generate(&format!("envoy-local {SLOW} --burst {burst} {by}"), port).await[0],
+            port,
+        );
         assert_admits(port, case).await;
     }
 }
@@ -61,7 +74,10 @@ async fn envoy_alone_admits_the_burst() {
 #[ignore = "needs Envoy"]
 async fn envoy_alone_takes_a_period_below_its_shortest() {
     let port = free_port();
-    let _envoy = Envoy::start(&generate("envoy-local --limit 3 --period 1500us", port).await[0], port);
+    let _envoy = Envoy::start(
+        &generate("envoy-local --limit 3 --period 1500us", port).await[0],
+        port,
+    );
     assert_eq!(status(port, "first").await, 200);
 }
 
@@ -71,15 +87,18 @@ async fn nginx_admits_the_burst() {
     for case @ (burst, by) in CASES {
         let (port, folder) = (free_port(), TempDir::new().unwrap());
         let included = &generate(&format!("nginx {SLOW} --burst {burst} {by}"), port).await[0];
-        let paths =
-            ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path {kind};"));
+        let paths = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+            .map(|kind| format!("{kind}_temp_path {kind};"));
         let config = format!(
             "daemon off; master_process off; pid pid; events {{}} http {{ access_log off; {}\n{included} }}",
             paths.concat()
         );
         std::fs::write(folder.path().join("nginx.conf"), config).unwrap();
-        let mut nginx =
-            Process::spawn(Command::new("nginx").args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(folder.path()));
+        let mut nginx = Process::spawn(
+            Command::new("nginx")
+                .args(["-e", "stderr", "-c", "nginx.conf", "-p"])
+                .arg(folder.path()),
+        );
         wait_for_port(&mut nginx, port);
         assert_admits(port, case).await;
     }
@@ -91,14 +110,26 @@ async fn a_replay_of_envoys_own_log_refuses_what_envoy_refused() {
     let (port, log) = (free_port(), tempfile::NamedTempFile::new().unwrap());
     let logger = json!([{"name": "log", "typed_config": {
         "@type": "type.googleapis.com/envoy.extensions.access_loggers.file.v3.FileAccessLog", "path": log.path()}}]);
-    let config = generate(&format!("envoy-local {SLOW} --burst 5"), port).await[0]
-        .replace("use_remote_address: true", &format!("use_remote_address: true\n{:16}access_log: {logger}", ""));
+    let config = generate(&format!("envoy-local {SLOW} --burst 5"), port).await[0].replace(
+        "use_remote_address: true",
+        &format!("use_remote_address: true\n{:16}access_log: {logger}", ""),
+    );
     let _envoy = Envoy::start(&config, port);
     assert_admits(port, (5, "")).await;
     let read = || std::fs::read_to_string(log.path()).unwrap();
-    eventually("Envoy has written its log", async || read().matches('\n').count() == 9).await;
+    eventually("Envoy has written its log", async || {
+        read().matches('\n').count() == 9
+    })
+    .await;
 
     let policy = &generate(&format!("penstock {SLOW} --burst 5"), port).await[0];
     let findings = replay(policy, read(), "--format json").json();
-    assert_eq!([&findings["requests"], &findings["refused"], &findings["unreadable"]], [9, 4, 0]);
+    assert_eq!(
+        [
+            &findings["requests"],
+            &findings["refused"],
+            &findings["unreadable"]
+        ],
+        [9, 4, 0]
+    );
 }

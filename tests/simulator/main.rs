@@ -20,7 +20,11 @@ fn penstock(line: &str) -> support::Output {
 
 /// One field of each object in a list.
 fn each(list: &Value, field: &str) -> Value {
-    list.as_array().unwrap().iter().map(|item| item[field].clone()).collect()
+    list.as_array()
+        .unwrap()
+        .iter()
+        .map(|item| item[field].clone())
+        .collect()
 }
 
 #[track_caller]
@@ -30,6 +34,11 @@ fn assert_has(text: &str, part: &str) {
 
 #[track_caller]
 fn assert_fails(output: &support::Output, cause: &str) {
-    assert!([1, 2].contains(&output.code) && output.stdout.is_empty(), "exit {}: {}", output.code, output.stdout);
+    assert!(
+        [1, 2].contains(&output.code) && output.stdout.is_empty(),
+        "exit {}: {}",
+        output.code,
+        output.stdout
+    );
     assert_has(&output.stderr, cause);
 }

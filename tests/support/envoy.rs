@@ -10,8 +10,12 @@ pub async fn backend() -> u16 {
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let port = listener.local_addr().unwrap().port();
     let reply = async |headers: HeaderMap| -> HeaderMap {
-        let asked = headers.iter().filter_map(|(name, value)| Some((name.as_str().strip_prefix("reply-")?, value)));
-        asked.map(|(name, value)| (name.parse().unwrap(), value.clone())).collect()
+        let asked = headers
+            .iter()
+            .filter_map(|(name, value)| Some((name.as_str().strip_prefix("reply-")?, value)));
+        asked
+            .map(|(name, value)| (name.parse().unwrap(), value.clone()))
+            .collect()
     };
     tokio::spawn(axum::serve(listener, axum::Router::new().fallback(reply)).into_future());
     port
@@ -30,11 +34,18 @@ impl Envoy {
         let file = NamedTempFile::with_suffix(".yaml").unwrap();
         std::fs::write(&file, config).unwrap();
         let mut command = Command::new("envoy");
-        command.args(["--disable-hot-restart", "--concurrency", "1", "-c"]).arg(file.path());
+        command
+            .args(["--disable-hot-restart", "--concurrency", "1", "-c"])
+            .arg(file.path());
         let mut process = Process::spawn(&mut command);
         wait_for_port(&mut process, port);
         process.wait_for_log("starting workers");
-        Self { port, process, client: http(), _config: file }
+        Self {
+            port,
+            process,
+            client: http(),
+            _config: file,
+        }
     }
 
     /// Runs `deploy/envoy/envoy.yaml` in front of a [`backend`] and these gRPC addresses, after `edit`.
@@ -46,26 +57,47 @@ impl Envoy {
                 "              - endpoint: {{address: {{socket_address: {{address: 127.0.0.1, port_value: {port}}}}}}}\n"
             )
         };
-        let (port, replicas) =
-            (free_port(), replicas.iter().map(|address| endpoint(address.rsplit(':').next().unwrap())));
+        let (port, replicas) = (
+            free_port(),
+            replicas
+                .iter()
+                .map(|address| endpoint(address.rsplit(':').next().unwrap())),
+        );
         let changes = [
-            ("port_value: 10000}".to_owned(), format!("port_value: {port}}}")),
+            (
+                "port_value: 10000}".to_owned(),
+                format!("port_value: {port}}}"),
+            ),
             (endpoint("8081"), replicas.collect()),
             (endpoint("9000"), endpoint(&backend().await.to_string())),
             ("timeout: 0.02s".to_owned(), "timeout: 30s".to_owned()),
-            ("failure_mode_deny: false".to_owned(), "failure_mode_deny: true".to_owned()),
+            (
+                "failure_mode_deny: false".to_owned(),
+                "failure_mode_deny: true".to_owned(),
+            ),
         ];
-        let config =
-            changes.iter().fold(include_str!("../../deploy/envoy/envoy.yaml").to_owned(), |config, (from, to)| {
+        let config = changes.iter().fold(
+            include_str!("../../deploy/envoy/envoy.yaml").to_owned(),
+            |config, (from, to)| {
                 assert!(config.contains(from), "envoy.yaml no longer has {from:?}");
                 config.replace(from, to)
-            });
+            },
+        );
         Self::start(&edit(config), port)
     }
 
     pub async fn get(&self, path: &str, headers: &[(&str, &[u8])]) -> reqwest::Response {
-        let request = self.client.get(format!("http://127.0.0.1:{}{path}", self.port));
-        headers.iter().fold(request, |request, (name, value)| request.header(*name, *value)).send().await.unwrap()
+        let request = self
+            .client
+            .get(format!("http://127.0.0.1:{}{path}", self.port));
+        headers
+            .iter()
+            .fold(request, |request, (name, value)| {
+                request.header(*name, *value)
+            })
+            .send()
+            .await
+            .unwrap()
     }
 
     /// The statuses of so many requests in a row.

@@ -39,5 +39,10 @@ pub async fn eventually(what: &str, mut done: impl AsyncFnMut() -> bool) {
 
 pub fn http() -> reqwest::Client {
     ::penstock::server::install_crypto_provider();
-    reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(PATIENCE).build().unwrap()
+    reqwest::Client::builder()
+        .no_proxy()
+        .tls_certs_only([])
+        .timeout(PATIENCE)
+        .build()
+        .unwrap()
 }

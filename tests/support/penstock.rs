@@ -20,14 +20,21 @@ pub struct Output {
 
 impl From<&mut Command> for Output {
     fn from(command: &mut Command) -> Self {
-        let (output, text) = (command.output().unwrap(), |bytes| String::from_utf8(bytes).unwrap());
-        Self { code: output.status.code().unwrap(), stdout: text(output.stdout), stderr: text(output.stderr) }
+        let (output, text) = (command.output().unwrap(), |bytes| {
+            String::from_utf8(bytes).unwrap()
+        });
+        Self {
+            code: output.status.code().unwrap(),
+            stdout: text(output.stdout),
+            stderr: text(output.stderr),
+        }
     }
 }
 
 impl Output {
     pub fn json(&self) -> Value {
-        serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}: {}{}", self.stdout, self.stderr))
+        serde_json::from_str(&self.stdout)
+            .unwrap_or_else(|error| panic!("{error}: {}{}", self.stdout, self.stderr))
     }
 }
 
@@ -53,16 +60,32 @@ impl Penstock {
         let folder = TempDir::new().unwrap();
         std::fs::write(folder.path().join("policy.yaml"), policy).unwrap();
         let mut command = Self::command("serve", settings);
-        Self::start(command.arg("--policy").arg(folder.path().join("policy.yaml")), folder)
+        Self::start(
+            command
+                .arg("--policy")
+                .arg(folder.path().join("policy.yaml")),
+            folder,
+        )
     }
 
     /// On free ports, and patient with Redis, so that a busy machine degrades no answer.
     pub fn command(subcommand: &str, settings: &[(&str, &str)]) -> Command {
         let any = "127.0.0.1:0";
-        let usual = [("GRPC", any), ("HTTP", any), ("ADMIN", any), ("STORE_TIMEOUT", "30s"), ("LOG_FORMAT", "json")];
+        let usual = [
+            ("GRPC", any),
+            ("HTTP", any),
+            ("ADMIN", any),
+            ("STORE_TIMEOUT", "30s"),
+            ("LOG_FORMAT", "json"),
+        ];
         let mut command = Command::new(BINARY);
         command.env_clear().arg(subcommand);
-        command.envs(usual.iter().chain(settings).map(|(name, value)| (format!("PENSTOCK_{name}"), value)));
+        command.envs(
+            usual
+                .iter()
+                .chain(settings)
+                .map(|(name, value)| (format!("PENSTOCK_{name}"), value)),
+        );
         command
     }
 
@@ -78,12 +101,28 @@ impl Penstock {
                 .find(|line| line["grpc"].is_string());
             listening.is_some()
         });
-        let address = |name| listening.as_ref().unwrap()[name].as_str().unwrap().to_owned();
-        Self::at(process, [address("grpc"), address("http"), address("admin")], folder)
+        let address = |name| {
+            listening.as_ref().unwrap()[name]
+                .as_str()
+                .unwrap()
+                .to_owned()
+        };
+        Self::at(
+            process,
+            [address("grpc"), address("http"), address("admin")],
+            folder,
+        )
     }
 
     pub fn at(process: Process, [grpc, http, admin]: [String; 3], folder: TempDir) -> Self {
-        Self { process, grpc, http, admin, folder, channel: std::sync::OnceLock::new() }
+        Self {
+            process,
+            grpc,
+            http,
+            admin,
+            folder,
+            channel: std::sync::OnceLock::new(),
+        }
     }
 
     pub fn policy_file(&self) -> PathBuf {
@@ -91,18 +130,31 @@ impl Penstock {
     }
 
     pub fn channel(&self) -> Channel {
-        let url = if self.grpc.starts_with("unix:") { self.grpc.clone() } else { format!("http://{}", self.grpc) };
-        self.channel.get_or_init(|| Endpoint::from_shared(url).unwrap().connect_lazy()).clone()
+        let url = if self.grpc.starts_with("unix:") {
+            self.grpc.clone()
+        } else {
+            format!("http://{}", self.grpc)
+        };
+        self.channel
+            .get_or_init(|| Endpoint::from_shared(url).unwrap().connect_lazy())
+            .clone()
     }
 
     pub async fn call(&self, request: Request) -> Result<RateLimitResponse, tonic::Status> {
         let mut client = RateLimitServiceClient::new(self.channel());
-        client.should_rate_limit(RateLimitRequest::from(request)).await.map(tonic::Response::into_inner)
+        client
+            .should_rate_limit(RateLimitRequest::from(request))
+            .await
+            .map(tonic::Response::into_inner)
     }
 
     /// Whether one descriptor of one entry passes in the domain `test`.
     pub async fn passes(&self, key: &str, value: &str) -> bool {
-        self.call(Request::new("test", [Descriptor::new([(key, value)])])).await.unwrap().overall_code() == Code::Ok
+        self.call(Request::new("test", [Descriptor::new([(key, value)])]))
+            .await
+            .unwrap()
+            .overall_code()
+            == Code::Ok
     }
 
     /// How many of so many calls in a row pass.
@@ -115,7 +167,11 @@ impl Penstock {
     }
 
     pub async fn get(&self, path: &str) -> reqwest::Response {
-        http().get(format!("http://{}{path}", self.http)).send().await.unwrap()
+        http()
+            .get(format!("http://{}{path}", self.http))
+            .send()
+            .await
+            .unwrap()
     }
 
     pub async fn metrics(&self) -> String {
@@ -125,9 +181,13 @@ impl Penstock {
     /// The sum of the series of this name that have all these labels, each written as `name="value"`.
     pub async fn metric(&self, name: &str, labels: &[&str]) -> f64 {
         let page = self.metrics().await;
-        let series = page.lines().filter(|line| line.split(['{', ' ']).next() == Some(name));
+        let series = page
+            .lines()
+            .filter(|line| line.split(['{', ' ']).next() == Some(name));
         let chosen = series.filter(|line| labels.iter().all(|label| line.contains(label)));
-        chosen.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+        chosen
+            .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
+            .sum()
     }
 
     pub async fn degraded(&self) -> f64 {

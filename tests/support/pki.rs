@@ -12,10 +12,14 @@ impl Pki {
         let folder = TempDir::new().unwrap();
         let mut parameters = CertificateParams::default();
         parameters.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        parameters.distinguished_name.push(DnType::CommonName, folder.path().to_str().unwrap());
-        let authority =
-            CertifiedIssuer::self_signed(parameters, KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap())
-                .unwrap();
+        parameters
+            .distinguished_name
+            .push(DnType::CommonName, folder.path().to_str().unwrap());
+        let authority = CertifiedIssuer::self_signed(
+            parameters,
+            KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap(),
+        )
+        .unwrap();
         let pki = Self { authority, folder };
         pki.write("ca.crt", &pki.authority.pem());
         pki
@@ -28,7 +32,10 @@ impl Pki {
     /// Returns the paths of a certificate for `name`, and of its key.
     pub fn issue(&self, name: &str) -> (String, String) {
         let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
-        let certificate = CertificateParams::new([name.to_owned()]).unwrap().signed_by(&key, &self.authority).unwrap();
+        let certificate = CertificateParams::new([name.to_owned()])
+            .unwrap()
+            .signed_by(&key, &self.authority)
+            .unwrap();
         (
             self.write(&format!("{name}.crt"), &certificate.pem()),
             self.write(&format!("{name}.key"), &key.serialize_pem()),

@@ -9,7 +9,9 @@ use tempfile::NamedTempFile;
 pub fn free_port() -> u16 {
     static NEXT: AtomicU32 = AtomicU32::new(0);
     loop {
-        let offset = (std::process::id().wrapping_mul(977) % 20_000 + NEXT.fetch_add(1, Ordering::Relaxed)) % 20_000;
+        let offset = (std::process::id().wrapping_mul(977) % 20_000
+            + NEXT.fetch_add(1, Ordering::Relaxed))
+            % 20_000;
         let port = u16::try_from(11_000 + offset).unwrap();
         // Binding to try it would leak the socket into any process that another test is starting just then.
         if TcpStream::connect(("127.0.0.1", port)).is_err() {
@@ -35,9 +37,21 @@ impl Process {
     pub fn spawn(command: &mut Command) -> Self {
         let log = NamedTempFile::new().unwrap();
         let output = || log.as_file().try_clone().unwrap();
-        let child = command.stdin(Stdio::null()).stdout(output()).stderr(output()).spawn();
-        let missing = |error| panic!("cannot start {:?}: {error}; scripts/test installs it", command.get_program());
-        Self { child: child.unwrap_or_else(missing), log }
+        let child = command
+            .stdin(Stdio::null())
+            .stdout(output())
+            .stderr(output())
+            .spawn();
+        let missing = |error| {
+            panic!(
+                "cannot start {:?}: {error}; scripts/test installs it",
+                command.get_program()
+            )
+        };
+        Self {
+            child: child.unwrap_or_else(missing),
+            log,
+        }
     }
 
     pub fn id(&self) -> u32 {
@@ -49,7 +63,9 @@ impl Process {
     }
 
     pub fn wait_for_log(&self, text: &str) {
-        super::wait_until(&format!("the log says {text:?}"), || self.log().contains(text));
+        super::wait_until(&format!("the log says {text:?}"), || {
+            self.log().contains(text)
+        });
     }
 
     pub fn signal(&self, signal: Signal) {
@@ -81,7 +97,11 @@ impl Drop for Process {
         if std::thread::panicking() {
             let log = self.log();
             let lines: Vec<_> = log.lines().collect();
-            eprintln!("--- process {} ---\n{}", self.id(), lines[lines.len().saturating_sub(25)..].join("\n"));
+            eprintln!(
+                "--- process {} ---\n{}",
+                self.id(),
+                lines[lines.len().saturating_sub(25)..].join("\n")
+            );
         }
     }
 }

@@ -25,17 +25,33 @@ impl Redis {
 
     pub fn on_port(port: u16, config: &str) -> Self {
         let folder = TempDir::new().unwrap();
-        let storage = if config.starts_with("sentinel") { "" } else { "save \"\"\nrepl-diskless-sync-delay 0\n" };
-        std::fs::write(folder.path().join("redis.conf"), format!("bind 127.0.0.1\nport {port}\n{storage}{config}\n"))
-            .unwrap();
-        Self { port, process: Self::spawn(&folder, port), folder }
+        let storage = if config.starts_with("sentinel") {
+            ""
+        } else {
+            "save \"\"\nrepl-diskless-sync-delay 0\n"
+        };
+        std::fs::write(
+            folder.path().join("redis.conf"),
+            format!("bind 127.0.0.1\nport {port}\n{storage}{config}\n"),
+        )
+        .unwrap();
+        Self {
+            port,
+            process: Self::spawn(&folder, port),
+            folder,
+        }
     }
 
     fn spawn(folder: &TempDir, port: u16) -> Process {
-        let mut command = Command::new(std::env::var("REDIS_SERVER").unwrap_or("redis-server".to_owned()));
-        let is_sentinel =
-            std::fs::read_to_string(folder.path().join("redis.conf")).unwrap().contains("sentinel monitor");
-        command.current_dir(folder).arg("redis.conf").args(is_sentinel.then_some("--sentinel"));
+        let mut command =
+            Command::new(std::env::var("REDIS_SERVER").unwrap_or("redis-server".to_owned()));
+        let is_sentinel = std::fs::read_to_string(folder.path().join("redis.conf"))
+            .unwrap()
+            .contains("sentinel monitor");
+        command
+            .current_dir(folder)
+            .arg("redis.conf")
+            .args(is_sentinel.then_some("--sentinel"));
         let mut process = Process::spawn(&mut command);
         wait_for_port(&mut process, port);
         process
@@ -56,12 +72,16 @@ impl Redis {
     }
 
     pub fn try_query<T: FromRedisValue>(&self, command: &redis::Cmd) -> RedisResult<T> {
-        command.query(&mut redis::Client::open(self.url())?.get_connection_with_timeout(Duration::from_secs(10))?)
+        command.query(
+            &mut redis::Client::open(self.url())?
+                .get_connection_with_timeout(Duration::from_secs(10))?,
+        )
     }
 
     /// `command` is split at spaces.
     pub fn query<T: FromRedisValue>(&self, command: &str) -> T {
-        self.try_query(redis::Cmd::new().arg(command.split(' ').collect::<Vec<_>>())).unwrap()
+        self.try_query(redis::Cmd::new().arg(command.split(' ').collect::<Vec<_>>()))
+            .unwrap()
     }
 
     pub fn run(&self, command: &str) {
@@ -78,13 +98,20 @@ impl Redis {
         let stats = self
             .try_query(redis::cmd("INFO").arg("commandstats"))
             .unwrap_or_else(|_| self.query::<String>("INFO commandstats"));
-        let calls = |line: &str| line.strip_prefix("cmdstat_evalsha")?.split(['=', ',']).nth(1)?.parse::<u64>().ok();
+        let calls = |line: &str| {
+            line.strip_prefix("cmdstat_evalsha")?
+                .split(['=', ','])
+                .nth(1)?
+                .parse::<u64>()
+                .ok()
+        };
         stats.lines().filter_map(calls).sum()
     }
 
     pub fn wait_until_in_sync(&self) {
         wait_until("the replica is in sync", || {
-            self.query::<String>("INFO replication").contains("master_link_status:up")
+            self.query::<String>("INFO replication")
+                .contains("master_link_status:up")
         });
     }
 }
@@ -106,15 +133,26 @@ impl Sentinels {
             primary.port
         ));
         wait_until("the sentinel knows the replica", || {
-            let replicas: Vec<std::collections::HashMap<String, String>> = sentinel.query("SENTINEL REPLICAS main");
-            replicas.iter().any(|replica| replica["flags"] == "slave" && replica["master-link-status"] == "ok")
+            let replicas: Vec<std::collections::HashMap<String, String>> =
+                sentinel.query("SENTINEL REPLICAS main");
+            replicas
+                .iter()
+                .any(|replica| replica["flags"] == "slave" && replica["master-link-status"] == "ok")
         });
-        Self { primary, replica, sentinel }
+        Self {
+            primary,
+            replica,
+            sentinel,
+        }
     }
 
     /// The first sentinel listed is not there.
     pub fn url(&self) -> String {
-        format!("redis+sentinel://127.0.0.1:{},{}/main", free_port(), self.sentinel.address())
+        format!(
+            "redis+sentinel://127.0.0.1:{},{}/main",
+            free_port(),
+            self.sentinel.address()
+        )
     }
 }
 
@@ -135,28 +173,47 @@ impl Cluster {
         cluster.nodes[3].wait_until_in_sync();
         let replicates = format!("slave {}", cluster.id(0));
         wait_until("every node knows the replica", || {
-            cluster.nodes.iter().all(|node| node.query::<String>("CLUSTER NODES").contains(&replicates))
+            cluster
+                .nodes
+                .iter()
+                .all(|node| node.query::<String>("CLUSTER NODES").contains(&replicates))
         });
         cluster
     }
 
     fn of(size: usize, node_timeout_ms: u32) -> Self {
         let bus_ports: Vec<u16> = (0..size).map(|_| free_port()).collect();
-        let config = |bus| format!("cluster-enabled yes\ncluster-port {bus}\ncluster-node-timeout {node_timeout_ms}");
-        let nodes: Vec<Redis> = bus_ports.iter().map(|bus| Redis::with(&config(bus))).collect();
-        for (index, range) in ["0 5460", "5461 10922", "10923 16383"].into_iter().enumerate() {
+        let config = |bus| {
+            format!(
+                "cluster-enabled yes\ncluster-port {bus}\ncluster-node-timeout {node_timeout_ms}"
+            )
+        };
+        let nodes: Vec<Redis> = bus_ports
+            .iter()
+            .map(|bus| Redis::with(&config(bus)))
+            .collect();
+        for (index, range) in ["0 5460", "5461 10922", "10923 16383"]
+            .into_iter()
+            .enumerate()
+        {
             nodes[index].run(&format!("CLUSTER SET-CONFIG-EPOCH {}", index + 1));
             nodes[index].run(&format!("CLUSTER ADDSLOTSRANGE {range}"));
         }
         for (index, node) in nodes.iter().enumerate() {
             (0..index).for_each(|other| {
-                node.run(&format!("CLUSTER MEET 127.0.0.1 {} {}", nodes[other].port, bus_ports[other]))
+                node.run(&format!(
+                    "CLUSTER MEET 127.0.0.1 {} {}",
+                    nodes[other].port, bus_ports[other]
+                ))
             });
         }
         wait_until("the cluster has formed", || {
             nodes.iter().all(|node| {
-                let (info, known): (String, String) = (node.query("CLUSTER INFO"), node.query("CLUSTER NODES"));
-                info.contains("cluster_state:ok") && known.lines().count() == size && !known.contains("handshake")
+                let (info, known): (String, String) =
+                    (node.query("CLUSTER INFO"), node.query("CLUSTER NODES"));
+                info.contains("cluster_state:ok")
+                    && known.lines().count() == size
+                    && !known.contains("handshake")
             })
         });
         Self { nodes }
@@ -167,6 +224,10 @@ impl Cluster {
     }
 
     pub fn url(&self) -> String {
-        format!("redis+cluster://{},{}", self.nodes[0].address(), self.nodes[1].address())
+        format!(
+            "redis+cluster://{},{}",
+            self.nodes[0].address(),
+            self.nodes[1].address()
+        )
     }
 }

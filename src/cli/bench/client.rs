@@ -48,14 +48,33 @@ enum Sender {
 }
 
 impl Target {
-    pub fn new(protocol: Protocol, address: &Address, tls: &ClientTls, timeout: Duration) -> Result<Self> {
-        let host = if let Address::Tcp { host, .. } = address { host } else { "localhost" };
+    pub fn new(
+        protocol: Protocol,
+        address: &Address,
+        tls: &ClientTls,
+        timeout: Duration,
+    ) -> Result<Self> {
+        let host = if let Address::Tcp { host, .. } = address {
+            host
+        } else {
+            "localhost"
+        };
         let name = || ServerName::try_from(tls.server_name.as_deref().unwrap_or(host).to_owned());
-        let alpn: &[u8] = if protocol == Protocol::Grpc { b"h2" } else { b"http/1.1" };
-        let tls = tls.connector(alpn)?.map(|connector| name().map(|name| (connector, name))).transpose()?;
+        let alpn: &[u8] = if protocol == Protocol::Grpc {
+            b"h2"
+        } else {
+            b"http/1.1"
+        };
+        let tls = tls
+            .connector(alpn)?
+            .map(|connector| name().map(|name| (connector, name)))
+            .transpose()?;
         let uri = match protocol {
             Protocol::Grpc => {
-                format!("{}://ratelimit{SHOULD_RATE_LIMIT_PATH}", if tls.is_some() { "https" } else { "http" })
+                format!(
+                    "{}://ratelimit{SHOULD_RATE_LIMIT_PATH}",
+                    if tls.is_some() { "https" } else { "http" }
+                )
             }
             Protocol::Json => "/json".to_owned(),
         };
@@ -84,12 +103,15 @@ impl Target {
             stream = Box::new(connector.connect(name.clone(), stream).await?);
         }
         if self.protocol == Protocol::Json {
-            let (sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+            let (sender, connection) =
+                hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
             tokio::spawn(connection);
             return Ok(Sender::Json(sender));
         }
-        let (sender, connection) =
-            h2::client::Builder::new().initial_connection_window_size(16 << 20).handshake(stream).await?;
+        let (sender, connection) = h2::client::Builder::new()
+            .initial_connection_window_size(16 << 20)
+            .handshake(stream)
+            .await?;
         tokio::spawn(connection);
         Ok(Sender::Grpc(sender))
     }
@@ -119,9 +141,14 @@ pub(super) struct Client {
 impl Client {
     pub async fn connect(target: Arc<Target>) -> Result<Self> {
         let opened = tokio::time::timeout(Duration::from_secs(10), target.open()).await;
-        let sender =
-            opened.map_err(Into::into).flatten().with_context(|| format!("cannot reach {}", target.address))?;
-        Ok(Self { target, sender: Mutex::new(sender) })
+        let sender = opened
+            .map_err(Into::into)
+            .flatten()
+            .with_context(|| format!("cannot reach {}", target.address))?;
+        Ok(Self {
+            target,
+            sender: Mutex::new(sender),
+        })
     }
 
     /// Whether the call passed. A connection that the service has retired is opened again.
@@ -145,11 +172,24 @@ impl Client {
         }
     }
 
-    async fn call_grpc(&self, sender: &mut h2::client::SendRequest<Bytes>, request: Request) -> Result<bool> {
+    async fn call_grpc(
+        &self,
+        sender: &mut h2::client::SendRequest<Bytes>,
+        request: Request,
+    ) -> Result<bool> {
         let head = http::Request::post(self.target.uri.clone())
-            .header(http::header::CONTENT_TYPE, const { HeaderValue::from_static("application/grpc") })
-            .header(http::header::TE, const { HeaderValue::from_static("trailers") })
-            .header(const { http::HeaderName::from_static("grpc-timeout") }, &self.target.grpc_timeout);
+            .header(
+                http::header::CONTENT_TYPE,
+                const { HeaderValue::from_static("application/grpc") },
+            )
+            .header(
+                http::header::TE,
+                const { HeaderValue::from_static("trailers") },
+            )
+            .header(
+                const { http::HeaderName::from_static("grpc-timeout") },
+                &self.target.grpc_timeout,
+            );
         let (response, mut stream) = sender.send_request(head.body(())?, false)?;
         stream.send_data(frame(&RateLimitRequest::from(request)), true)?;
         let (head, mut body) = response.await?.into_parts();
@@ -158,14 +198,17 @@ impl Client {
             body.flow_control().release_capacity(chunk.len())?;
             message.extend_from_slice(&chunk);
         }
-        let overall = (message.len() >= 5).then(|| Overall::decode(Bytes::from(message).slice(5..))).transpose()?;
+        let overall = (message.len() >= 5)
+            .then(|| Overall::decode(Bytes::from(message).slice(5..)))
+            .transpose()?;
         if overall.as_ref().is_some_and(Overall::matched_nothing) {
             self.target.unmatched.fetch_add(1, Ordering::Relaxed);
         }
         match overall.map(|overall| Code::try_from(overall.code)) {
             Some(Ok(code @ (Code::Ok | Code::OverLimit))) => Ok(code == Code::Ok),
             _ => {
-                let status = tonic::Status::from_header_map(&body.trailers().await?.unwrap_or(head.headers));
+                let status =
+                    tonic::Status::from_header_map(&body.trailers().await?.unwrap_or(head.headers));
                 let status = status.context("the answer has no verdict")?;
                 bail!("{:?}: {}", status.code(), printable(status.message(), 200))
             }
@@ -179,18 +222,25 @@ impl Client {
     ) -> Result<bool> {
         let text = String::from_utf8_lossy;
         let descriptor = |descriptor: &Descriptor| {
-            let entries =
-                descriptor.entries.iter().map(|entry| json!({"key": text(&entry.key), "value": text(&entry.value)}));
+            let entries = descriptor
+                .entries
+                .iter()
+                .map(|entry| json!({"key": text(&entry.key), "value": text(&entry.value)}));
             json!({"entries": entries.collect::<Vec<_>>()})
         };
         let body = json!({"domain": text(&request.domain), "descriptors": request.descriptors.iter().map(descriptor).collect::<Vec<_>>()});
         let head = http::Request::post(self.target.uri.clone())
             .header("host", "ratelimit")
             .header("content-type", "application/json");
-        let response = sender.send_request(head.body(Full::from(serde_json::to_vec(&body)?))?).await?;
+        let response = sender
+            .send_request(head.body(Full::from(serde_json::to_vec(&body)?))?)
+            .await?;
         let status = response.status();
         response.collect().await?;
-        ensure!([StatusCode::OK, StatusCode::TOO_MANY_REQUESTS].contains(&status), "the service answered {status}");
+        ensure!(
+            [StatusCode::OK, StatusCode::TOO_MANY_REQUESTS].contains(&status),
+            "the service answered {status}"
+        );
         Ok(status == StatusCode::OK)
     }
 }

@@ -83,26 +83,43 @@ impl Bench {
             (Protocol::Json, &self.json, 1)
         };
         let tls = crate::server::ClientTls::from(self.tls);
-        let targets = addresses.iter().map(|address| Target::new(protocol, address, &tls, self.timeout).map(Arc::new));
+        let targets = addresses
+            .iter()
+            .map(|address| Target::new(protocol, address, &tls, self.timeout).map(Arc::new));
         let targets = targets.collect::<Result<Vec<_>>>()?;
 
         // Everything connects before the clock starts.
         let threads = usize::from(self.threads.min(self.connections));
         let connect = |thread| {
             let runtime = super::runtime()?;
-            let ours = targets.iter().cycle().take(self.connections.into()).skip(thread).step_by(threads);
-            let clients =
-                ours.map(|target| runtime.block_on(Client::connect(target.clone()))).collect::<Result<Vec<_>>>()?;
+            let ours = targets
+                .iter()
+                .cycle()
+                .take(self.connections.into())
+                .skip(thread)
+                .step_by(threads);
+            let clients = ours
+                .map(|target| runtime.block_on(Client::connect(target.clone())))
+                .collect::<Result<Vec<_>>>()?;
             Ok((runtime, clients))
         };
         let prepared = (0..threads).map(connect).collect::<Result<Vec<_>>>()?;
-        let tallies = (0..threads).map(|_| Tally::new().map(Mutex::new)).collect::<Result<Vec<_>>>()?;
+        let tallies = (0..threads)
+            .map(|_| Tally::new().map(Mutex::new))
+            .collect::<Result<Vec<_>>>()?;
         let schedule = Schedule::new(self.rate, self.duration, self.calls);
         let elapsed = std::thread::scope(|scope| {
-            let run = |tally| Run { schedule: &schedule, workload: &self.workload, timeout: self.timeout, tally };
+            let run = |tally| Run {
+                schedule: &schedule,
+                workload: &self.workload,
+                timeout: self.timeout,
+                tally,
+            };
             let callers = prepared.into_iter().zip(tallies.iter().map(run));
             let callers: Vec<_> = callers
-                .map(|((runtime, clients), run)| scope.spawn(move || runtime.block_on(run.drive(&clients, depth))))
+                .map(|((runtime, clients), run)| {
+                    scope.spawn(move || runtime.block_on(run.drive(&clients, depth)))
+                })
                 .collect();
             scope.spawn(|| schedule.pace());
             while !callers.iter().all(|thread| thread.is_finished()) {
@@ -110,26 +127,43 @@ impl Bench {
                 show_progress(&tallies, &schedule);
             }
             schedule.close();
-            callers.into_iter().try_fold(Duration::ZERO, |longest, thread| thread.join().map(|took| longest.max(took)))
+            callers
+                .into_iter()
+                .try_fold(Duration::ZERO, |longest, thread| {
+                    thread.join().map(|took| longest.max(took))
+                })
         });
         show_line("");
         let elapsed = elapsed.map_err(|_| anyhow!("a thread of the load failed"))?;
         let report = Tally::sum(&tallies)?.report(elapsed, &schedule);
-        if let unmatched @ 1.. = targets.iter().map(|target| target.unmatched.load(Ordering::Relaxed)).sum::<u64>() {
-            eprintln!("note: {} matched no limit; check --domain and --descriptor", count(unmatched, "call"));
+        if let unmatched @ 1.. = targets
+            .iter()
+            .map(|target| target.unmatched.load(Ordering::Relaxed))
+            .sum::<u64>()
+        {
+            eprintln!(
+                "note: {} matched no limit; check --domain and --descriptor",
+                count(unmatched, "call")
+            );
         }
         match self.format {
             Format::Json => output::json(&report)?,
             Format::Text => say(&report)?,
         }
-        Ok(if report.errors == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        Ok(if report.errors == 0 {
+            ExitCode::SUCCESS
+        } else {
+            ExitCode::FAILURE
+        })
     }
 }
 
 impl Run<'_> {
     /// Returns how long after the start the last answer came.
     async fn drive(&self, clients: &[Client], depth: u16) -> Duration {
-        let callers = clients.iter().flat_map(|client| (0..depth).map(|_| self.call_in_turn(client)));
+        let callers = clients
+            .iter()
+            .flat_map(|client| (0..depth).map(|_| self.call_in_turn(client)));
         // A service that has stopped answering must not hold the report back.
         let give_up = self.schedule.ends() + self.timeout + Duration::from_secs(3);
         let _ = tokio::time::timeout_at(give_up.into(), join_all(callers)).await;
@@ -139,8 +173,13 @@ impl Run<'_> {
     async fn call_in_turn(&self, client: &Client) {
         while let Some((number, due)) = self.schedule.next().await {
             let outcome = client.call(self.workload.request(number)).await;
-            let (latency, failed) = (Instant::now().saturating_duration_since(due), outcome.is_err());
-            self.tally.lock().count(outcome, latency, latency > self.timeout);
+            let (latency, failed) = (
+                Instant::now().saturating_duration_since(due),
+                outcome.is_err(),
+            );
+            self.tally
+                .lock()
+                .count(outcome, latency, latency > self.timeout);
             if failed {
                 tokio::time::sleep(Duration::from_millis(10)).await;
             }
@@ -149,9 +188,17 @@ impl Run<'_> {
 }
 
 fn show_progress(tallies: &[Mutex<Tally>], schedule: &Schedule) {
-    let (answered, seconds) =
-        (tallies.iter().map(|tally| tally.lock().finished()).sum::<u64>(), schedule.elapsed().as_secs_f64());
-    show_line(&format!("{seconds:.1} s: {answered} calls, {:.0} a second", answered as f64 / seconds));
+    let (answered, seconds) = (
+        tallies
+            .iter()
+            .map(|tally| tally.lock().finished())
+            .sum::<u64>(),
+        schedule.elapsed().as_secs_f64(),
+    );
+    show_line(&format!(
+        "{seconds:.1} s: {answered} calls, {:.0} a second",
+        answered as f64 / seconds
+    ));
 }
 
 fn show_line(text: &str) {

@@ -24,13 +24,24 @@ pub(super) struct Tally {
 impl Tally {
     pub fn new() -> Result<Self> {
         let latencies = Histogram::new_with_max(3_600 * SECOND, 3)?;
-        Ok(Self { allowed: 0, denied: 0, failed: 0, late: 0, first_error: None, latencies })
+        Ok(Self {
+            allowed: 0,
+            denied: 0,
+            failed: 0,
+            late: 0,
+            first_error: None,
+            latencies,
+        })
     }
 
     pub fn count(&mut self, outcome: Result<bool>, latency: Duration, late: bool) {
         match outcome {
             Ok(allowed) => {
-                *if allowed { &mut self.allowed } else { &mut self.denied } += 1;
+                *if allowed {
+                    &mut self.allowed
+                } else {
+                    &mut self.denied
+                } += 1;
                 self.late += u64::from(late);
                 self.latencies.saturating_record(micros(latency));
             }
@@ -46,14 +57,17 @@ impl Tally {
     }
 
     pub fn sum(tallies: &[Mutex<Self>]) -> Result<Self> {
-        tallies.iter().map(Mutex::lock).try_fold(Self::new()?, |mut sum, tally| {
-            sum.allowed += tally.allowed;
-            sum.denied += tally.denied;
-            sum.late += tally.late;
-            sum.first_error = sum.first_error.or(tally.first_error.clone());
-            sum.latencies.add(&tally.latencies)?;
-            Ok(sum)
-        })
+        tallies
+            .iter()
+            .map(Mutex::lock)
+            .try_fold(Self::new()?, |mut sum, tally| {
+                sum.allowed += tally.allowed;
+                sum.denied += tally.denied;
+                sum.late += tally.late;
+                sum.first_error = sum.first_error.or(tally.first_error.clone());
+                sum.latencies.add(&tally.latencies)?;
+                Ok(sum)
+            })
     }
 
     pub fn report(self, elapsed: Duration, schedule: &Schedule) -> Report {
@@ -74,7 +88,9 @@ impl Tally {
             p99_us,
             p999_us,
             max_us,
-            first_error: self.first_error.or((errors > 0).then(|| "no answer came".to_owned())),
+            first_error: self
+                .first_error
+                .or((errors > 0).then(|| "no answer came".to_owned())),
         }
     }
 }
@@ -99,18 +115,41 @@ pub(super) struct Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { per_second, seconds, allowed, denied, errors, late, unsent, .. } = self;
+        let Self {
+            per_second,
+            seconds,
+            allowed,
+            denied,
+            errors,
+            late,
+            unsent,
+            ..
+        } = self;
         writeln!(out, "{per_second} decisions a second for {seconds:.1} s")?;
-        writeln!(out, "{allowed} allowed, {denied} denied, {errors} failed; {late} late")?;
-        let [p50, p90, p99, p999, max] =
-            [self.p50_us, self.p90_us, self.p99_us, self.p999_us, self.max_us].map(|us| us as f64 / 1e3);
-        write!(out, "Latency in ms: p50 {p50:.3}, p90 {p90:.3}, p99 {p99:.3}, p99.9 {p999:.3}, max {max:.3}")?;
+        writeln!(
+            out,
+            "{allowed} allowed, {denied} denied, {errors} failed; {late} late"
+        )?;
+        let [p50, p90, p99, p999, max] = [
+            self.p50_us,
+            self.p90_us,
+            self.p99_us,
+            self.p999_us,
+            self.max_us,
+        ]
+        .map(|us| us as f64 / 1e3);
+        write!(
+            out,
+            "Latency in ms: p50 {p50:.3}, p90 {p90:.3}, p99 {p99:.3}, p99.9 {p999:.3}, max {max:.3}"
+        )?;
         if *unsent > 0 {
             write!(
                 out,
                 "\n{unsent} calls fell due but were not sent: the service or this load could not keep the rate"
             )?;
         }
-        self.first_error.as_ref().map_or(Ok(()), |error| write!(out, "\nThe first failure: {error}"))
+        self.first_error
+            .as_ref()
+            .map_or(Ok(()), |error| write!(out, "\nThe first failure: {error}"))
     }
 }

@@ -19,12 +19,25 @@ impl Schedule {
     pub fn new(rate: Option<u32>, duration: Duration, calls: Option<u64>) -> Self {
         let planned = rate.map(|rate| calls_in(duration, rate));
         let most_calls = planned.into_iter().chain(calls).fold(u64::MAX, u64::min);
-        Self { start: Instant::now(), duration, rate, most_calls, taken: AtomicU64::new(0), due: Semaphore::new(0) }
+        Self {
+            start: Instant::now(),
+            duration,
+            rate,
+            most_calls,
+            taken: AtomicU64::new(0),
+            due: Semaphore::new(0),
+        }
     }
 
     pub fn ends(&self) -> Instant {
         // At a fixed rate the count ends the run, and the last calls need a moment to leave.
-        self.start + self.duration + if self.rate.is_some() { Duration::from_millis(100) } else { Duration::ZERO }
+        self.start
+            + self.duration
+            + if self.rate.is_some() {
+                Duration::from_millis(100)
+            } else {
+                Duration::ZERO
+            }
     }
 
     pub fn elapsed(&self) -> Duration {
@@ -38,21 +51,33 @@ impl Schedule {
         }
         let now = Instant::now();
         let take = |taken| (taken < self.most_calls && now < self.ends()).then_some(taken + 1);
-        let Ok(number) = self.taken.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take) else {
+        let Ok(number) = self
+            .taken
+            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, take)
+        else {
             self.close();
             return None;
         };
-        Some((number, self.rate.map_or(now, |rate| self.due_at(number, rate))))
+        Some((
+            number,
+            self.rate.map_or(now, |rate| self.due_at(number, rate)),
+        ))
     }
 
     /// Releases calls as they fall due. It needs a thread, since the runtime's timers count whole milliseconds.
     pub fn pace(&self) {
-        let (Some(rate), mut released) = (self.rate, 0) else { return };
+        let (Some(rate), mut released) = (self.rate, 0) else {
+            return;
+        };
         while !self.due.is_closed() {
             let due = calls_in(self.elapsed(), rate) + 1;
-            self.due.add_permits(usize::try_from(due - released).unwrap_or_default());
+            self.due
+                .add_permits(usize::try_from(due - released).unwrap_or_default());
             released = due;
-            std::thread::sleep(self.due_at(released, rate).saturating_duration_since(Instant::now()));
+            std::thread::sleep(
+                self.due_at(released, rate)
+                    .saturating_duration_since(Instant::now()),
+            );
         }
     }
 
@@ -66,7 +91,11 @@ impl Schedule {
 
     /// Calls that fell due at a fixed rate, but found no free place before the end.
     pub fn unsent(&self) -> u64 {
-        if self.rate.is_some() { self.most_calls - self.sent() } else { 0 }
+        if self.rate.is_some() {
+            self.most_calls - self.sent()
+        } else {
+            0
+        }
     }
 
     fn due_at(&self, number: u64, rate: u32) -> Instant {

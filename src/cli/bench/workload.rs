@@ -43,35 +43,55 @@ impl Workload {
             let template = String::from_utf8_lossy(value);
             let value = if template.contains("{ip}") {
                 // Spread over the address space, and still one address for each caller.
-                template.replace("{ip}", &Ipv4Addr::from_bits(caller.wrapping_mul(2_654_435_761)).to_string())
+                template.replace(
+                    "{ip}",
+                    &Ipv4Addr::from_bits(caller.wrapping_mul(2_654_435_761)).to_string(),
+                )
             } else {
                 template.replace("{}", &caller.to_string())
             };
-            Entry { key: key.clone(), value: value.into() }
+            Entry {
+                key: key.clone(),
+                value: value.into(),
+            }
         };
         let descriptor = |template: &Descriptor| Descriptor {
             entries: template.entries.iter().map(fill).collect(),
             ..Descriptor::default()
         };
-        Request { domain: self.domain.clone(), descriptors: self.descriptor.iter().map(descriptor).collect(), cost: 0 }
+        Request {
+            domain: self.domain.clone(),
+            descriptors: self.descriptor.iter().map(descriptor).collect(),
+            cost: 0,
+        }
     }
 
     fn caller(&self, number: u64) -> u32 {
-        let mut rng = Rng::with_seed(Rng::with_seed(self.seed).u64(..) ^ Rng::with_seed(number).u64(..));
+        let mut rng =
+            Rng::with_seed(Rng::with_seed(self.seed).u64(..) ^ Rng::with_seed(number).u64(..));
         match self.distribution {
             Distribution::Uniform => rng.u32(..self.callers),
             Distribution::Zipf => zipf(&mut rng, self.callers),
             Distribution::Single => 0,
-            Distribution::Sequential => u32::try_from(number % u64::from(self.callers)).unwrap_or_default(),
+            Distribution::Sequential => {
+                u32::try_from(number % u64::from(self.callers)).unwrap_or_default()
+            }
         }
     }
 }
 
 /// Draws rank k with weight ln(1 + 1/k), and rejects just enough of the draws to make that 1/k.
-#[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "a rank is a whole number up to `callers`")]
+#[expect(
+    clippy::cast_possible_truncation,
+    clippy::cast_sign_loss,
+    reason = "a rank is a whole number up to `callers`"
+)]
 fn zipf(rng: &mut Rng, callers: u32) -> u32 {
     loop {
-        let rank = (f64::from(callers) + 1.0).powf(rng.f64()).floor().min(callers.into());
+        let rank = (f64::from(callers) + 1.0)
+            .powf(rng.f64())
+            .floor()
+            .min(callers.into());
         if rng.f64() * rank * rank.recip().ln_1p() < std::f64::consts::LN_2 {
             return rank as u32 - 1;
         }

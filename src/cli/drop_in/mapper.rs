@@ -32,11 +32,19 @@ struct Mapping {
 
 /// Whether it leaves response times in milliseconds, as some versions of Envoy Gateway's do.
 pub(super) fn keeps_milliseconds(file: &Path) -> Result<bool> {
-    let mappings: Vec<Mapping> =
-        Config::builder().add_source(File::from(file).format(FileFormat::Yaml)).build()?.get("mappings")?;
+    let mappings: Vec<Mapping> = Config::builder()
+        .add_source(File::from(file).format(FileFormat::Yaml))
+        .build()?
+        .get("mappings")?;
     let mut in_milliseconds = false;
-    for Mapping { name, scale, .. } in mappings.iter().filter(|mapping| mapping.action.as_deref() != Some("drop")) {
-        match name.strip_prefix("ratelimit_service_").filter(|name| NAMES.contains(name)) {
+    for Mapping { name, scale, .. } in mappings
+        .iter()
+        .filter(|mapping| mapping.action.as_deref() != Some("drop"))
+    {
+        match name
+            .strip_prefix("ratelimit_service_")
+            .filter(|name| NAMES.contains(name))
+        {
             Some(known) => in_milliseconds |= known == RESPONSE_TIME && scale.is_none(),
             None => bail!(
                 "{} is not one of upstream's metric names, and no other is exported; rename in Prometheus instead",

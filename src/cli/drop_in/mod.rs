@@ -25,20 +25,37 @@ pub(super) fn run() -> Result<ExitCode> {
     let environment = environment();
     let (settings, unread) = translate(environment.clone())?;
     // Our own variables come last, so that a deployment can take up what is new one setting at a time.
-    let (settings, mut notes) = settings.load(environment.get("PENSTOCK_CONFIG").map(AsRef::as_ref), &environment)?;
+    let (settings, mut notes) = settings.load(
+        environment.get("PENSTOCK_CONFIG").map(AsRef::as_ref),
+        &environment,
+    )?;
     if !unread.is_empty() {
-        notes.push(format!("these variables are set but have no effect: {}", unread.join(", ")));
+        notes.push(format!(
+            "these variables are set but have no effect: {}",
+            unread.join(", ")
+        ));
     }
-    Launch { settings, notes, demo: false }.run()
+    Launch {
+        settings,
+        notes,
+        demo: false,
+    }
+    .run()
 }
 
 /// Also returns the names of upstream's variables that had no effect.
 fn translate(environment: BTreeMap<String, String>) -> Result<(Settings, Vec<String>)> {
     let mut variables = Variables::new(environment);
     let mut settings = Settings::default();
-    for group in
-        [decisions, listeners, telemetry::logs, policy, storage::storage, telemetry::metrics, telemetry::tracing]
-    {
+    for group in [
+        decisions,
+        listeners,
+        telemetry::logs,
+        policy,
+        storage::storage,
+        telemetry::metrics,
+        telemetry::tracing,
+    ] {
         group(&mut variables, &mut settings)?;
     }
     Ok((settings, variables.unread()))
@@ -56,13 +73,17 @@ fn decisions(variables: &mut Variables, settings: &mut Settings) -> Result<()> {
     settings.shadow_mode = variables.flag("SHADOW_MODE")?;
     settings.quota_mode = variables.flag("QUOTA_MODE")?;
     let response = &mut settings.response;
-    response.metadata =
-        if variables.flag("RESPONSE_DYNAMIC_METADATA")? { MetadataStyle::Request } else { MetadataStyle::None };
+    response.metadata = if variables.flag("RESPONSE_DYNAMIC_METADATA")? {
+        MetadataStyle::Request
+    } else {
+        MetadataStyle::None
+    };
     (response.headers, response.retry_after) = (HeaderStyle::None, false);
     if variables.flag("LIMIT_RESPONSE_HEADERS_ENABLED")? {
         response.headers = HeaderStyle::Separate;
         response.limit_header = variables.text_or("LIMIT_LIMIT_HEADER", &response.limit_header);
-        response.remaining_header = variables.text_or("LIMIT_REMAINING_HEADER", &response.remaining_header);
+        response.remaining_header =
+            variables.text_or("LIMIT_REMAINING_HEADER", &response.remaining_header);
         response.reset_header = variables.text_or("LIMIT_RESET_HEADER", &response.reset_header);
     }
     Ok(())
@@ -71,7 +92,11 @@ fn decisions(variables: &mut Variables, settings: &mut Settings) -> Result<()> {
 /// To Go, 0.0.0.0 means every interface of both families.
 fn every_interface(host: String, port: u16) -> Address {
     Address::Tcp {
-        host: if host == "0.0.0.0" { String::new() } else { host.trim_matches(['[', ']']).to_owned() },
+        host: if host == "0.0.0.0" {
+            String::new()
+        } else {
+            host.trim_matches(['[', ']']).to_owned()
+        },
         port,
     }
 }
@@ -93,12 +118,21 @@ fn listeners(variables: &mut Variables, settings: &mut Settings) -> Result<()> {
     };
     // To gRPC in Go, 0 means no limit.
     let mut age = |name, hours| -> Result<Duration> {
-        let age = variables.duration(name)?.unwrap_or(Duration::from_hours(hours));
-        Ok(if age.is_zero() { Duration::from_hours(24 * 365) } else { age })
+        let age = variables
+            .duration(name)?
+            .unwrap_or(Duration::from_hours(hours));
+        Ok(if age.is_zero() {
+            Duration::from_hours(24 * 365)
+        } else {
+            age
+        })
     };
     settings.connections.max_age = age("GRPC_MAX_CONNECTION_AGE", 24)?;
     settings.connections.grace = age("GRPC_MAX_CONNECTION_AGE_GRACE", 1)?;
-    settings.connections.idle_timeout = settings.connections.max_age.max(settings.connections.idle_timeout);
+    settings.connections.idle_timeout = settings
+        .connections
+        .max_age
+        .max(settings.connections.idle_timeout);
     if variables.flag("GRPC_SERVER_USE_TLS")? {
         let missing = "GRPC_SERVER_USE_TLS needs GRPC_SERVER_TLS_CERT and GRPC_SERVER_TLS_KEY";
         settings.grpc.tls = ServerTls {
@@ -126,9 +160,17 @@ fn policy(variables: &mut Variables, settings: &mut Settings) -> Result<()> {
             ("RUNTIME_SUBDIRECTORY", ""),
             ("RUNTIME_APPDIRECTORY", "config"),
         ];
-        let [root, subdirectory, folder] = parts.map(|(name, default)| variables.text_or(name, default));
-        settings.policy.path =
-            Some([&root, subdirectory.trim_matches('/'), folder.trim_matches('/')].iter().collect::<PathBuf>());
+        let [root, subdirectory, folder] =
+            parts.map(|(name, default)| variables.text_or(name, default));
+        settings.policy.path = Some(
+            [
+                &root,
+                subdirectory.trim_matches('/'),
+                folder.trim_matches('/'),
+            ]
+            .iter()
+            .collect::<PathBuf>(),
+        );
         settings.policy.read = Selection {
             any_extension: true,
             hidden: !variables.flag("RUNTIME_IGNOREDOTFILES")?,
@@ -141,14 +183,25 @@ fn policy(variables: &mut Variables, settings: &mut Settings) -> Result<()> {
     settings.health.needs_policy = !variables.flag("FORCE_START_WITHOUT_INITIAL_CONFIG")?;
     let xds = &mut settings.policy.xds;
     let server = variables.text_or("CONFIG_GRPC_XDS_SERVER_URL", "localhost:18000");
-    xds.server = Some(server.trim_start_matches("dns:///").trim_start_matches("dns:").to_owned());
+    xds.server = Some(
+        server
+            .trim_start_matches("dns:///")
+            .trim_start_matches("dns:")
+            .to_owned(),
+    );
     xds.node_id = variables.text_or("CONFIG_GRPC_XDS_NODE_ID", "default");
     xds.node_metadata = variables.pairs("CONFIG_GRPC_XDS_NODE_METADATA", '=')?;
     let headers = variables.pairs("CONFIG_GRPC_XDS_CLIENT_ADDITIONAL_HEADERS", ':')?;
-    xds.headers = headers.into_iter().map(|(name, value)| (name, Secret(value))).collect();
-    xds.backoff = variables.duration("XDS_CLIENT_BACKOFF_INITIAL_INTERVAL")?.unwrap_or(xds.backoff);
-    xds.max_backoff =
-        variables.duration("XDS_CLIENT_BACKOFF_MAX_INTERVAL")?.unwrap_or(xds.max_backoff.max(xds.backoff));
+    xds.headers = headers
+        .into_iter()
+        .map(|(name, value)| (name, Secret(value)))
+        .collect();
+    xds.backoff = variables
+        .duration("XDS_CLIENT_BACKOFF_INITIAL_INTERVAL")?
+        .unwrap_or(xds.backoff);
+    xds.max_backoff = variables
+        .duration("XDS_CLIENT_BACKOFF_MAX_INTERVAL")?
+        .unwrap_or(xds.max_backoff.max(xds.backoff));
     if let size @ 1.. = variables.number("XDS_CLIENT_MAX_MSG_SIZE_IN_BYTES", 0)? {
         xds.max_message_bytes = size;
     }

@@ -52,7 +52,9 @@ impl Variables {
 
     /// One that names no file is left among those that had no effect.
     pub fn existing_file(&mut self, name: &str) -> Option<PathBuf> {
-        Path::new(self.0.get(name)?).exists().then(|| self.path(name))?
+        Path::new(self.0.get(name)?)
+            .exists()
+            .then(|| self.path(name))?
     }
 
     pub fn text_or(&mut self, name: &str, default: &str) -> String {
@@ -63,18 +65,26 @@ impl Variables {
         self.text(name).map(PathBuf::from)
     }
 
-    fn parse<T>(&mut self, name: &str, expected: &str, parse: impl FnOnce(&str) -> Option<T>) -> Result<Option<T>> {
+    fn parse<T>(
+        &mut self,
+        name: &str,
+        expected: &str,
+        parse: impl FnOnce(&str) -> Option<T>,
+    ) -> Result<Option<T>> {
         let parse = |text: String| {
-            parse(text.trim()).with_context(|| format!("{name} must be {expected}, not {}", quoted(&text)))
+            parse(text.trim())
+                .with_context(|| format!("{name} must be {expected}, not {}", quoted(&text)))
         };
         self.text(name).map(parse).transpose()
     }
 
     pub fn flag_or(&mut self, name: &str, default: bool) -> Result<bool> {
-        let flag = self.parse(name, "true or false", |text| match text.to_ascii_lowercase().as_str() {
-            "1" | "t" | "true" => Some(true),
-            "0" | "f" | "false" => Some(false),
-            _ => None,
+        let flag = self.parse(name, "true or false", |text| {
+            match text.to_ascii_lowercase().as_str() {
+                "1" | "t" | "true" => Some(true),
+                "0" | "f" | "false" => Some(false),
+                _ => None,
+            }
         });
         Ok(flag?.unwrap_or(default))
     }
@@ -84,20 +94,33 @@ impl Variables {
     }
 
     pub fn number<T: FromStr>(&mut self, name: &str, default: T) -> Result<T> {
-        Ok(self.parse(name, "a number in range", |text| text.parse().ok())?.unwrap_or(default))
+        Ok(self
+            .parse(name, "a number in range", |text| text.parse().ok())?
+            .unwrap_or(default))
     }
 
     pub fn duration(&mut self, name: &str) -> Result<Option<Duration>> {
-        self.parse(name, "a duration such as 150ms or 1h30m", |text| match text {
-            "0" => Some(Duration::ZERO),
-            _ => text.parse::<jiff::SignedDuration>().ok()?.try_into().ok(),
-        })
+        self.parse(
+            name,
+            "a duration such as 150ms or 1h30m",
+            |text| match text {
+                "0" => Some(Duration::ZERO),
+                _ => text.parse::<jiff::SignedDuration>().ok()?.try_into().ok(),
+            },
+        )
     }
 
     /// One of `choices` in any letter case; the first if it is not set.
     pub fn choice(&mut self, name: &str, choices: &[&'static str]) -> Result<&'static str> {
-        let find = |text: &str| choices.iter().copied().find(|choice| choice.eq_ignore_ascii_case(text));
-        Ok(self.parse(name, &format!("one of {}", choices.join(", ")), find)?.unwrap_or(choices[0]))
+        let find = |text: &str| {
+            choices
+                .iter()
+                .copied()
+                .find(|choice| choice.eq_ignore_ascii_case(text))
+        };
+        Ok(self
+            .parse(name, &format!("one of {}", choices.join(", ")), find)?
+            .unwrap_or(choices[0]))
     }
 
     /// `key<separator>value`, with commas between. The error shows no value, since headers hold tokens.
@@ -107,7 +130,10 @@ impl Variables {
             Some((key, value)) => Ok((key.trim().to_owned(), value.trim().to_owned())),
             None => bail!("{name} must be like key{separator}value,key{separator}value"),
         };
-        text.split(',').filter(|pair| !pair.trim().is_empty()).map(pair).collect()
+        text.split(',')
+            .filter(|pair| !pair.trim().is_empty())
+            .map(pair)
+            .collect()
     }
 
     pub fn unread(self) -> Vec<String> {

@@ -16,8 +16,8 @@ use crate::policy::spec::{ChargeMode, FailureMode};
 use crate::policy::{Defaults, Loaded, Policy, Source};
 use crate::server::telemetry::{LogSettings, MetricsSettings, TraceSettings};
 use crate::server::{
-    AdminSettings, ConnectionSettings, GrpcSettings, HealthSettings, HttpSettings, PolicySettings, ResponseSettings,
-    ServerSettings, ShutdownSettings,
+    AdminSettings, ConnectionSettings, GrpcSettings, HealthSettings, HttpSettings, PolicySettings,
+    ResponseSettings, ServerSettings, ShutdownSettings,
 };
 use crate::store::MemorySettings;
 use crate::store::redis::RedisSettings;
@@ -52,12 +52,32 @@ pub struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        let Defaults { algorithm, charge, calendar, on_store_failure } = Defaults::default();
+        let Defaults {
+            algorithm,
+            charge,
+            calendar,
+            on_store_failure,
+        } = Defaults::default();
         let EngineSettings {
-            shadow_mode, quota_mode, store_timeout, max_held, memory, redis, per_second_redis, ..
+            shadow_mode,
+            quota_mode,
+            store_timeout,
+            max_held,
+            memory,
+            redis,
+            per_second_redis,
+            ..
         } = EngineSettings::default();
-        let ServerSettings { threads, grpc, http, admin, connections, health, response, shutdown } =
-            ServerSettings::default();
+        let ServerSettings {
+            threads,
+            grpc,
+            http,
+            admin,
+            connections,
+            health,
+            response,
+            shutdown,
+        } = ServerSettings::default();
         Self {
             algorithm,
             charge,
@@ -88,22 +108,45 @@ impl Default for Settings {
 
 impl Settings {
     pub fn policy_defaults(&self) -> Defaults {
-        let Self { algorithm, charge, calendar, on_store_failure, .. } = *self;
-        Defaults { algorithm, charge, calendar, on_store_failure }
+        let Self {
+            algorithm,
+            charge,
+            calendar,
+            on_store_failure,
+            ..
+        } = *self;
+        Defaults {
+            algorithm,
+            charge,
+            calendar,
+            on_store_failure,
+        }
     }
 
     /// Loads a policy as a service with this settings file and this environment would.
     pub(super) fn load_policy(file: Option<&Path>, policy: &Path) -> Result<Loaded> {
         let (settings, _) = Self::default().load(file, &environment())?;
         Ok(Policy::load(
-            &Source { path: policy.to_owned(), selection: settings.policy.read },
+            &Source {
+                path: policy.to_owned(),
+                selection: settings.policy.read,
+            },
             &settings.policy_defaults(),
         ))
     }
 
     pub fn engine(&self) -> EngineSettings {
-        let Self { shadow_mode, quota_mode, store_timeout, max_held, memory, redis, per_second_redis, metrics, .. } =
-            self.clone();
+        let Self {
+            shadow_mode,
+            quota_mode,
+            store_timeout,
+            max_held,
+            memory,
+            redis,
+            per_second_redis,
+            metrics,
+            ..
+        } = self.clone();
         EngineSettings {
             shadow_mode,
             quota_mode,
@@ -117,7 +160,26 @@ impl Settings {
     }
 
     pub fn server(&self) -> ServerSettings {
-        let Self { threads, grpc, http, admin, connections, health, response, shutdown, .. } = self.clone();
-        ServerSettings { threads, grpc, http, admin, connections, health, response, shutdown }
+        let Self {
+            threads,
+            grpc,
+            http,
+            admin,
+            connections,
+            health,
+            response,
+            shutdown,
+            ..
+        } = self.clone();
+        ServerSettings {
+            threads,
+            grpc,
+            http,
+            admin,
+            connections,
+            health,
+            response,
+            shutdown,
+        }
     }
 }

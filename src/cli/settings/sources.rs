@@ -27,13 +27,19 @@ impl Settings {
         fn gather(name: &str, value: Value, keys: &mut BTreeMap<String, Value>) {
             match value {
                 Value::Object(group) if !group.is_empty() => {
-                    group.into_iter().for_each(|(key, value)| gather(&join(name, &key), value, keys));
+                    group
+                        .into_iter()
+                        .for_each(|(key, value)| gather(&join(name, &key), value, keys));
                 }
                 value => drop(keys.insert(name.to_owned(), value)),
             }
         }
         let mut keys = BTreeMap::new();
-        gather("", serde_json::to_value(Self::default()).unwrap_or_default(), &mut keys);
+        gather(
+            "",
+            serde_json::to_value(Self::default()).unwrap_or_default(),
+            &mut keys,
+        );
         keys
     }
 
@@ -41,21 +47,35 @@ impl Settings {
     ///
     /// Also returns a note for each variable that looks like a misspelt setting. That is no error, since other
     /// programs may use the same prefix.
-    pub fn load(self, file: Option<&Path>, environment: &BTreeMap<String, String>) -> Result<(Self, Vec<String>)> {
+    pub fn load(
+        self,
+        file: Option<&Path>,
+        environment: &BTreeMap<String, String>,
+    ) -> Result<(Self, Vec<String>)> {
         let keys = Self::keys();
         let mut given = Vec::new();
         if let Some(file) = file {
-            let read = Config::builder().add_source(File::from(file).format(FileFormat::Yaml)).build();
-            let values = read.and_then(Config::try_deserialize).map_err(anyhow::Error::from);
+            let read = Config::builder()
+                .add_source(File::from(file).format(FileFormat::Yaml))
+                .build();
+            let values = read
+                .and_then(Config::try_deserialize)
+                .map_err(anyhow::Error::from);
             values
                 .and_then(|values| flatten("", values, &keys, &mut given))
                 .with_context(|| file.display().to_string())?;
         }
-        let names = SHORTHANDS.into_iter().chain(keys.keys().map(|key| (&**key, &**key)));
-        let variables: Vec<_> = names.map(|(name, key)| (name.replace('.', "_"), key)).collect();
+        let names = SHORTHANDS
+            .into_iter()
+            .chain(keys.keys().map(|key| (&**key, &**key)));
+        let variables: Vec<_> = names
+            .map(|(name, key)| (name.replace('.', "_"), key))
+            .collect();
         let mut notes = Vec::new();
         for (variable, value) in environment.iter().filter(|(_, value)| !value.is_empty()) {
-            let Some(name) = variable.strip_prefix("PENSTOCK_").map(|name| name.replace("__", "_").to_lowercase())
+            let Some(name) = variable
+                .strip_prefix("PENSTOCK_")
+                .map(|name| name.replace("__", "_").to_lowercase())
             else {
                 continue;
             };
@@ -68,8 +88,13 @@ impl Settings {
                 given.push(((*key).to_owned(), value));
             } else if name != "config" && !is_from_kubernetes(variable, value) {
                 let meant = nearest(&name, variables.iter().map(|(known, _)| &**known));
-                let hint = meant.map(|meant| format!("; did you mean PENSTOCK_{}?", meant.to_uppercase()));
-                notes.push(format!("{} is not a setting{}", printable(variable, 80), hint.unwrap_or_default()));
+                let hint =
+                    meant.map(|meant| format!("; did you mean PENSTOCK_{}?", meant.to_uppercase()));
+                notes.push(format!(
+                    "{} is not a setting{}",
+                    printable(variable, 80),
+                    hint.unwrap_or_default()
+                ));
             }
         }
         Ok((self.with(given)?, notes))
@@ -81,44 +106,72 @@ impl Settings {
             let value = as_choice(&key, value)?;
             builder = builder.set_override(key, config::Value::deserialize(value)?)?;
         }
-        let settings: Self =
-            builder.build()?.try_deserialize().map_err(|error| anyhow!("a setting is not valid: {error}"))?;
+        let settings: Self = builder
+            .build()?
+            .try_deserialize()
+            .map_err(|error| anyhow!("a setting is not valid: {error}"))?;
         let zeros = [
             ("store_timeout", settings.store_timeout.is_zero()),
             ("connections.max", settings.connections.max == 0),
             ("memory.max_counters", settings.memory.max_counters == 0),
         ];
-        zeros.into_iter().find(|(_, zero)| *zero).map_or(Ok(settings), |(name, _)| bail!("{name} must be above 0"))
+        zeros
+            .into_iter()
+            .find(|(_, zero)| *zero)
+            .map_or(Ok(settings), |(name, _)| bail!("{name} must be above 0"))
     }
 }
 
 /// The process's variables, less those that are not text.
 pub fn environment() -> BTreeMap<String, String> {
-    std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok())).collect()
+    std::env::vars_os()
+        .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
+        .collect()
 }
 
 /// Kubernetes sets such variables for each Service, whose name may start as our variables do.
 pub fn is_from_kubernetes(name: &str, value: &str) -> bool {
     value.starts_with("tcp://")
-        || ["_SERVICE_HOST", "_SERVICE_PORT", "_TCP_", "_UDP"].iter().any(|part| name.contains(part))
+        || ["_SERVICE_HOST", "_SERVICE_PORT", "_TCP_", "_UDP"]
+            .iter()
+            .any(|part| name.contains(part))
 }
 
 fn join(group: &str, key: &str) -> String {
-    if group.is_empty() { key.to_owned() } else { format!("{group}.{key}") }
+    if group.is_empty() {
+        key.to_owned()
+    } else {
+        format!("{group}.{key}")
+    }
 }
 
 /// Lists a file's values by their dotted names.
-fn flatten(name: &str, value: Value, keys: &BTreeMap<String, Value>, given: &mut Vec<(String, Value)>) -> Result<()> {
-    let is_group = |name: &str| name.is_empty() || keys.keys().any(|key| key.starts_with(&format!("{name}.")));
+fn flatten(
+    name: &str,
+    value: Value,
+    keys: &BTreeMap<String, Value>,
+    given: &mut Vec<(String, Value)>,
+) -> Result<()> {
+    let is_group =
+        |name: &str| name.is_empty() || keys.keys().any(|key| key.starts_with(&format!("{name}.")));
     let shorthand = SHORTHANDS.iter().find(|(short, _)| *short == name);
     match (value, shorthand) {
         (Value::Null, _) if keys.contains_key(name) || is_group(name) => {}
-        (value, _) if keys.contains_key(name) => given.push((name.to_owned(), as_typed(name, value, &keys[name])?)),
-        (Value::Object(group), _) if is_group(name) => {
-            group.into_iter().try_for_each(|(key, value)| flatten(&join(name, &key), value, keys, given))?;
+        (value, _) if keys.contains_key(name) => {
+            given.push((name.to_owned(), as_typed(name, value, &keys[name])?))
         }
-        (value, Some((_, key))) => given.push(((*key).to_owned(), as_typed(name, value, &keys[*key])?)),
-        _ if is_group(name) => bail!("{} is a group of settings, and takes no value of its own", quoted(name)),
+        (Value::Object(group), _) if is_group(name) => {
+            group
+                .into_iter()
+                .try_for_each(|(key, value)| flatten(&join(name, &key), value, keys, given))?;
+        }
+        (value, Some((_, key))) => {
+            given.push(((*key).to_owned(), as_typed(name, value, &keys[*key])?))
+        }
+        _ if is_group(name) => bail!(
+            "{} is a group of settings, and takes no value of its own",
+            quoted(name)
+        ),
         _ if ["domain", "descriptors"].contains(&name) => {
             bail!("this is a policy, not a settings file; pass it with --policy")
         }
@@ -137,7 +190,9 @@ fn as_typed(name: &str, value: Value, default: &Value) -> Result<Value> {
             bail!("{name} takes text: put it in quotes, or give a time its unit, as in 50ms")
         }
         (Value::Number(_), Value::Bool(_)) => bail!("{name} takes true or false"),
-        (Value::Number(_), _) if default.is_u64() && !value.is_u64() => bail!("{name} takes a whole number"),
+        (Value::Number(_), _) if default.is_u64() && !value.is_u64() => {
+            bail!("{name} takes a whole number")
+        }
         _ => Ok(value),
     }
 }
@@ -150,7 +205,9 @@ fn as_choice(key: &str, value: Value) -> Result<Value> {
         let error = Settings::deserialize(settings).err()?.to_string();
         Some(error.strip_prefix("unknown variant ")?.to_owned())
     };
-    let Some(text) = value.as_str().filter(|text| unknown_choice(text).is_some()) else { return Ok(value) };
+    let Some(text) = value.as_str().filter(|text| unknown_choice(text).is_some()) else {
+        return Ok(value);
+    };
     match unknown_choice(&text.to_lowercase()) {
         Some(error) => bail!("{key} cannot be {}", printable(error, 400)),
         None => Ok(text.to_lowercase().into()),
@@ -158,6 +215,11 @@ fn as_choice(key: &str, value: Value) -> Result<Value> {
 }
 
 fn pairs(text: &str) -> Result<Value> {
-    let pairs = text.split(',').map(|pair| pair.split_once('=').map(|(key, value)| (key.trim(), value.trim())));
-    pairs.collect::<Option<Value>>().context("write it as key=value,key=value")
+    let pairs = text.split(',').map(|pair| {
+        pair.split_once('=')
+            .map(|(key, value)| (key.trim(), value.trim()))
+    });
+    pairs
+        .collect::<Option<Value>>()
+        .context("write it as key=value,key=value")
 }

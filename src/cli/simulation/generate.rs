@@ -36,21 +36,42 @@ pub(in crate::cli) struct Generate {
 
 impl Generate {
     pub fn run(&self) -> Result<()> {
-        let configuration = self.target.generate(&self.allowance, self.algorithm, &self.site)?;
+        let configuration = self
+            .target
+            .generate(&self.allowance, self.algorithm, &self.site)?;
         let Some(folder) = &self.output else {
-            let texts: Vec<_> = configuration.files.iter().map(|file| file.text.trim_end()).collect();
-            return if self.format == Format::Json { json(&configuration) } else { say(texts.join("\n---\n")) };
+            let texts: Vec<_> = configuration
+                .files
+                .iter()
+                .map(|file| file.text.trim_end())
+                .collect();
+            return if self.format == Format::Json {
+                json(&configuration)
+            } else {
+                say(texts.join("\n---\n"))
+            };
         };
-        let files: Vec<_> = configuration.files.iter().map(|file| (folder.join(file.name), &file.text)).collect();
+        let files: Vec<_> = configuration
+            .files
+            .iter()
+            .map(|file| (folder.join(file.name), &file.text))
+            .collect();
         for (path, _) in &files {
-            ensure!(!path.exists(), "{} exists already; remove it, or choose another folder", path.display());
+            ensure!(
+                !path.exists(),
+                "{} exists already; remove it, or choose another folder",
+                path.display()
+            );
         }
         for (path, text) in files {
-            let written =
-                std::fs::create_dir_all(folder).and_then(|()| File::create_new(&path)?.write_all(text.as_bytes()));
+            let written = std::fs::create_dir_all(folder)
+                .and_then(|()| File::create_new(&path)?.write_all(text.as_bytes()));
             written.with_context(|| format!("cannot write {}", path.display()))?;
             say(format_args!("Wrote {}", path.display()))?;
         }
-        configuration.notes.iter().try_for_each(|note| say(format_args!("Note: {note}")))
+        configuration
+            .notes
+            .iter()
+            .try_for_each(|note| say(format_args!("Note: {note}")))
     }
 }

@@ -16,19 +16,31 @@ pub(super) struct Progress {
 
 impl Progress {
     pub fn new(total_bytes: Option<u64>) -> Self {
-        Self { total_bytes, on_terminal: std::io::stderr().is_terminal(), shown_at: Instant::now() }
+        Self {
+            total_bytes,
+            on_terminal: std::io::stderr().is_terminal(),
+            shown_at: Instant::now(),
+        }
     }
 
     /// A terminal gets one line that is rewritten, and anything else a new line now and then.
     pub fn show(&mut self, event: Event) {
-        let (pause, end) =
-            if self.on_terminal { (Duration::from_millis(100), "") } else { (Duration::from_secs(5), "\n") };
+        let (pause, end) = if self.on_terminal {
+            (Duration::from_millis(100), "")
+        } else {
+            (Duration::from_secs(5), "\n")
+        };
         match event {
             Event::Unreadable(problem) => self.write(&format!("{problem}\n")),
             Event::Progress { .. } if self.shown_at.elapsed() < pause => {}
             Event::Progress { lines, bytes } => {
-                let share = self.total_bytes.map(|total| format!(", {}%", (100 * bytes / total.max(1)).min(100)));
-                self.write(&format!("Read {lines} lines{}{end}", share.unwrap_or_default()));
+                let share = self
+                    .total_bytes
+                    .map(|total| format!(", {}%", (100 * bytes / total.max(1)).min(100)));
+                self.write(&format!(
+                    "Read {lines} lines{}{end}",
+                    share.unwrap_or_default()
+                ));
                 self.shown_at = Instant::now();
             }
         }

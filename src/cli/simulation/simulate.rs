@@ -45,13 +45,23 @@ pub(in crate::cli) struct Simulate {
     #[command(flatten)]
     traffic: Traffic,
     /// A policy file, or a folder of them
-    #[arg(long, value_name = "PATH", requires = "log", help_heading = "Replaying")]
+    #[arg(
+        long,
+        value_name = "PATH",
+        requires = "log",
+        help_heading = "Replaying"
+    )]
     policy: Option<PathBuf>,
     /// CSV, JSON Lines or Envoy's default access log; - reads standard input
     #[arg(long, value_name = "FILE", requires = "policy", conflicts_with_all = ["Allowance", "Traffic"], help_heading = "Replaying")]
     log: Option<PathBuf>,
     /// The service's settings file, for the defaults that it sets
-    #[arg(long, value_name = "FILE", env = "PENSTOCK_CONFIG", help_heading = "Replaying")]
+    #[arg(
+        long,
+        value_name = "FILE",
+        env = "PENSTOCK_CONFIG",
+        help_heading = "Replaying"
+    )]
     config: Option<PathBuf>,
     #[command(flatten, next_help_heading = "Replaying")]
     replay: replay::Options,
@@ -60,12 +70,18 @@ pub(in crate::cli) struct Simulate {
 impl Simulate {
     pub fn run(&self) -> Result<ExitCode> {
         let (Some(policy), Some(log)) = (&self.policy, &self.log) else {
-            self.print(&Comparison::new(self.allowance, &self.traffic, MOST_REQUESTS)?)?;
+            self.print(&Comparison::new(
+                self.allowance,
+                &self.traffic,
+                MOST_REQUESTS,
+            )?)?;
             return Ok(ExitCode::SUCCESS);
         };
         let policy = Settings::load_policy(self.config.as_deref(), policy)?.into_result()?;
         let name = printable(log.as_os_str().as_encoded_bytes(), 200);
-        let findings = self.replay(&policy, log).with_context(|| format!("cannot replay {name}"))?;
+        let findings = self
+            .replay(&policy, log)
+            .with_context(|| format!("cannot replay {name}"))?;
         self.print(&findings)?;
         Ok(answer(findings.unreadable == 0))
     }

@@ -18,9 +18,16 @@ impl Document for Text {
         self.0.extend(items.into_iter().map(|item| item + "\n"));
     }
 
-    fn table<const N: usize>(&mut self, header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
+    fn table<const N: usize>(
+        &mut self,
+        header: [&str; N],
+        rows: impl IntoIterator<Item = [String; N]>,
+    ) {
         let header = header.map(str::to_uppercase);
-        self.0 += &format!("\n{}\n\n", table(header.each_ref().map(String::as_str), rows));
+        self.0 += &format!(
+            "\n{}\n\n",
+            table(header.each_ref().map(String::as_str), rows)
+        );
     }
 
     fn finish(self) -> String {

@@ -27,7 +27,11 @@ pub struct MeterSettings {
 
 impl Default for MeterSettings {
     fn default() -> Self {
-        Self { near_limit_ratio: 0.8, max_detailed_labels: 1_000, upstream_names: false }
+        Self {
+            near_limit_ratio: 0.8,
+            max_detailed_labels: 1_000,
+            upstream_names: false,
+        }
     }
 }
 
@@ -46,7 +50,15 @@ pub enum CallResult {
     NoPolicy,
 }
 
-const CALL_RESULTS: [&str; 7] = ["allowed", "denied", "shadow_denied", "too_large", "invalid", "error", "no_policy"];
+const CALL_RESULTS: [&str; 7] = [
+    "allowed",
+    "denied",
+    "shadow_denied",
+    "too_large",
+    "invalid",
+    "error",
+    "no_policy",
+];
 
 /// The columns of a [`Tally`] after the outcomes.
 const NEAR_LIMIT: usize = Outcome::NAMES.len();
@@ -67,7 +79,11 @@ impl Tally {
 
     fn take(&self) -> Option<[u64; COLUMNS]> {
         let counted = self.0.iter().any(|count| count.load(Ordering::Relaxed) > 0);
-        counted.then(|| self.0.each_ref().map(|count| count.swap(0, Ordering::Relaxed)))
+        counted.then(|| {
+            self.0
+                .each_ref()
+                .map(|count| count.swap(0, Ordering::Relaxed))
+        })
     }
 }
 
@@ -109,7 +125,8 @@ impl Meters {
         Self {
             settings,
             calls: CALL_RESULTS.map(|result| counter!("penstock_calls_total", "result" => result)),
-            degraded: FailureMode::ALL.map(|mode| counter!("penstock_degraded_answers_total", "mode" => mode.name())),
+            degraded: FailureMode::ALL
+                .map(|mode| counter!("penstock_degraded_answers_total", "mode" => mode.name())),
             remembered_refusals: counter!("penstock_remembered_refusals_total"),
             decision_seconds: histogram!("penstock_decision_duration_seconds"),
             unknown_domain: counter!("penstock_unmatched_descriptors_total", "domain" => "(unknown)"),
@@ -126,7 +143,8 @@ impl Meters {
     /// `overflow` names the tally to use once there are too many.
     fn detailed_tally(&self, names: Names, overflow: impl FnOnce() -> Names) -> Arc<Tally> {
         let detailed = self.detailed.read();
-        let has_room = detailed.len() < self.settings.max_detailed_labels || detailed.contains_key(&names);
+        let has_room =
+            detailed.len() < self.settings.max_detailed_labels || detailed.contains_key(&names);
         let names = if has_room { names } else { overflow() };
         let known = detailed.get(&names).cloned();
         drop(detailed);
@@ -135,12 +153,18 @@ impl Meters {
 
     /// With `zeros`, the common series are created before they count, so that their first increase is seen.
     fn publish(&self, names: Names, counts: [u64; COLUMNS], zeros: bool) {
-        let labels = [("domain", names.domain.clone()), ("rule", names.rule.clone())];
+        let labels = [
+            ("domain", names.domain.clone()),
+            ("rule", names.rule.clone()),
+        ];
         for (column, outcome) in Outcome::NAMES.into_iter().enumerate() {
             if counts[column] > 0 || (zeros && column <= Outcome::Denied as usize) {
                 let [domain, rule] = labels.clone();
-                counter!("penstock_decisions_total", &[domain, rule, ("outcome", outcome.to_owned())])
-                    .increment(counts[column]);
+                counter!(
+                    "penstock_decisions_total",
+                    &[domain, rule, ("outcome", outcome.to_owned())]
+                )
+                .increment(counts[column]);
             }
         }
         if counts[NEAR_LIMIT] > 0 || zeros {
@@ -152,11 +176,13 @@ impl Meters {
         if counts != [0; COLUMNS] {
             let Names { domain, rule, .. } = names;
             let mut totals = self.totals.lock();
-            let totals = totals.entry((domain.clone(), rule.clone())).or_insert(RuleTotals {
-                domain,
-                rule,
-                ..Default::default()
-            });
+            let totals = totals
+                .entry((domain.clone(), rule.clone()))
+                .or_insert(RuleTotals {
+                    domain,
+                    rule,
+                    ..Default::default()
+                });
             totals.allowed += counts[Outcome::Allowed as usize];
             totals.denied += counts[Outcome::Denied as usize];
             totals.shadow_denied += counts[Outcome::ShadowDenied as usize];

@@ -31,14 +31,28 @@ pub struct Defaults {
 
 impl Default for Defaults {
     fn default() -> Self {
-        Self { algorithm: None, charge: ChargeMode::Allowed, calendar: true, on_store_failure: FailureMode::Local }
+        Self {
+            algorithm: None,
+            charge: ChargeMode::Allowed,
+            calendar: true,
+            on_store_failure: FailureMode::Local,
+        }
     }
 }
 
 impl Policy {
     /// Files with the same domain are one list of top-level nodes, in the order given.
-    pub fn compile(files: Vec<FileSpec>, defaults: &Defaults, version: String, mut diagnostics: Diagnostics) -> Loaded {
-        let mut policy = Self { defaults: defaults.clone(), version, ..Self::default() };
+    pub fn compile(
+        files: Vec<FileSpec>,
+        defaults: &Defaults,
+        version: String,
+        mut diagnostics: Diagnostics,
+    ) -> Loaded {
+        let mut policy = Self {
+            defaults: defaults.clone(),
+            version,
+            ..Self::default()
+        };
         let mut tops: Vec<Siblings> = Vec::new();
         for file in files {
             diagnostics.enter(&file.name);
@@ -47,14 +61,29 @@ impl Policy {
                 diagnostics.error(file.places.of("domain"), "the file has no `domain`", fix);
             }
             let name = file.domain.unwrap_or_default();
-            let domain = *policy.domain_by_name.entry(name.as_bytes().into()).or_insert_with(|| {
-                policy.domains.push(Domain { name, index: tops.len(), top: Level::default() });
-                tops.push(Siblings::default());
-                tops.len() - 1
-            });
-            let defaults = Defaults { algorithm: file.algorithm.or(defaults.algorithm), ..defaults.clone() };
-            let mut compiler =
-                Compiler { policy: &mut policy, diagnostics: &mut diagnostics, file: file.name, domain, defaults };
+            let domain = *policy
+                .domain_by_name
+                .entry(name.as_bytes().into())
+                .or_insert_with(|| {
+                    policy.domains.push(Domain {
+                        name,
+                        index: tops.len(),
+                        top: Level::default(),
+                    });
+                    tops.push(Siblings::default());
+                    tops.len() - 1
+                });
+            let defaults = Defaults {
+                algorithm: file.algorithm.or(defaults.algorithm),
+                ..defaults.clone()
+            };
+            let mut compiler = Compiler {
+                policy: &mut policy,
+                diagnostics: &mut diagnostics,
+                file: file.name,
+                domain,
+                defaults,
+            };
             for node in file.descriptors.into_iter().flatten() {
                 compiler.add(node, None, &mut tops[domain]);
             }
@@ -64,7 +93,10 @@ impl Policy {
         }
         warn_of_unknown_replacements(&policy, &mut diagnostics);
         diagnostics.tidy();
-        Loaded { policy: (!diagnostics.has_errors()).then_some(policy), diagnostics }
+        Loaded {
+            policy: (!diagnostics.has_errors()).then_some(policy),
+            diagnostics,
+        }
     }
 }
 
@@ -81,9 +113,15 @@ impl Compiler<'_> {
         let (index, at) = (self.policy.nodes.len(), spec.places.start);
         if index >= MAX_NODES {
             let message = format!("the policy has more than {MAX_NODES} descriptor rules");
-            return self.diagnostics.error(Position::default(), message, "cover many values with one wildcard");
+            return self.diagnostics.error(
+                Position::default(),
+                message,
+                "cover many values with one wildcard",
+            );
         }
-        if std::iter::successors(parent, |above| self.policy.nodes[*above].parent).count() >= MAX_DEPTH {
+        if std::iter::successors(parent, |above| self.policy.nodes[*above].parent).count()
+            >= MAX_DEPTH
+        {
             return self.diagnostics.error(
                 at,
                 format!("descriptors are nested more than {MAX_DEPTH} deep"),
@@ -105,7 +143,10 @@ impl Compiler<'_> {
             metadata: spec.metadata.take().map(Box::new),
             domain: self.domain,
             parent,
-            ipv6_prefix: spec.ipv6_prefix.and_then(|bits| u8::try_from(bits).ok()).unwrap_or(64),
+            ipv6_prefix: spec
+                .ipv6_prefix
+                .and_then(|bits| u8::try_from(bits).ok())
+                .unwrap_or(64),
             file: self.file.clone(),
             at,
             children: Level::default(),
@@ -130,10 +171,18 @@ impl Compiler<'_> {
                 "list all under `rate_limits`",
             );
         }
-        let limits: Vec<LimitSpec> =
-            spec.rate_limit.take().into_iter().chain(spec.rate_limits.take().into_iter().flatten()).collect();
+        let limits: Vec<LimitSpec> = spec
+            .rate_limit
+            .take()
+            .into_iter()
+            .chain(spec.rate_limits.take().into_iter().flatten())
+            .collect();
         if limits.len() > MAX_LIMITS_PER_NODE {
-            self.diagnostics.error(at, format!("a rule can have at most {MAX_LIMITS_PER_NODE} limits"), "remove some");
+            self.diagnostics.error(
+                at,
+                format!("a rule can have at most {MAX_LIMITS_PER_NODE} limits"),
+                "remove some",
+            );
             return Vec::new();
         }
         if !limits.is_empty() && spec.exempt == Some(true) {
@@ -146,21 +195,31 @@ impl Compiler<'_> {
         let (mut rules, several) = (Vec::<Rule>::with_capacity(limits.len()), limits.len() > 1);
         for limit in limits {
             let (start, replaces_at) = (limit.places.start, limit.places.of("replaces"));
-            let Some(mut rule) = Rule::new(limit, &self.defaults, self.diagnostics) else { continue };
+            let Some(mut rule) = Rule::new(limit, &self.defaults, self.diagnostics) else {
+                continue;
+            };
             let id = |rule: &Rule| rule.limit.as_ref().map(|(_, id)| *id);
             if id(&rule).is_some() && rules.iter().any(|earlier| id(earlier) == id(&rule)) {
-                let message =
-                    "this limit has the algorithm and period of an earlier one, so they would share a counter";
-                self.diagnostics.error(start, message, "keep the stricter of the two");
+                let message = "this limit has the algorithm and period of an earlier one, so they would share a counter";
+                self.diagnostics
+                    .error(start, message, "keep the stricter of the two");
             }
             if spec.shadow_mode == Some(true) && !rule.replaces.is_empty() {
                 let message = "a shadow rule still switches off the limits that it replaces";
-                self.diagnostics.warn(replaces_at, message, "add `replaces` only when the rule is enforced");
+                self.diagnostics.warn(
+                    replaces_at,
+                    message,
+                    "add `replaces` only when the rule is enforced",
+                );
             }
             rule.label = match &rule.limit {
                 _ if !rule.name.is_empty() => rule.name.clone(),
                 Some((limit, _)) if several => {
-                    format!("{} [{}]", self.policy.describe(&self.policy.nodes[node]), limit.period)
+                    format!(
+                        "{} [{}]",
+                        self.policy.describe(&self.policy.nodes[node]),
+                        limit.period
+                    )
                 }
                 _ => self.policy.describe(&self.policy.nodes[node]),
             };
@@ -173,14 +232,26 @@ impl Compiler<'_> {
 }
 
 fn warn_of_unknown_replacements(policy: &Policy, diagnostics: &mut Diagnostics) {
-    let names: HashSet<(usize, &str)> = policy.rules().map(|(node, rule)| (node.domain, rule.name.as_str())).collect();
+    let names: HashSet<(usize, &str)> = policy
+        .rules()
+        .map(|(node, rule)| (node.domain, rule.name.as_str()))
+        .collect();
     for (node, rule) in policy.rules() {
-        for name in
-            rule.replaces.iter().filter(|name| !name.is_empty() && !names.contains(&(node.domain, name.as_str())))
+        for name in rule
+            .replaces
+            .iter()
+            .filter(|name| !name.is_empty() && !names.contains(&(node.domain, name.as_str())))
         {
             diagnostics.enter(&node.file);
-            let message = format!("this rule replaces {}, but no limit has that name", quoted(name));
-            diagnostics.warn(node.at, message, "give that `name` to the limit it should replace");
+            let message = format!(
+                "this rule replaces {}, but no limit has that name",
+                quoted(name)
+            );
+            diagnostics.warn(
+                node.at,
+                message,
+                "give that `name` to the limit it should replace",
+            );
         }
     }
 }

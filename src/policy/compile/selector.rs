@@ -12,7 +12,11 @@ pub(super) fn read(spec: &NodeSpec, diagnostics: &mut Diagnostics) -> Option<Sel
     let places = &spec.places;
     // Envoy Gateway repeats a route's name, stars and all, as key and value, and means both literally.
     if spec.key.as_ref().is_some_and(|key| key.contains('*')) && spec.key != spec.value {
-        diagnostics.warn(places.of("key"), "a `*` in a key matches only itself", "write a rule for each key");
+        diagnostics.warn(
+            places.of("key"),
+            "a `*` in a key matches only itself",
+            "write a rule for each key",
+        );
     }
     let mut refuse = |key, message: &str, fix: &str| {
         diagnostics.error(places.of(key), message, fix);
@@ -20,18 +24,26 @@ pub(super) fn read(spec: &NodeSpec, diagnostics: &mut Diagnostics) -> Option<Sel
     };
     let value = spec.value.as_ref().filter(|value| !value.is_empty());
     let selector = match (value, &spec.cidr, &spec.regex) {
-        _ if places.lacks("key", spec.key.as_ref()) => {
-            refuse("key", "this rule has no `key`", "add the key of the descriptor's entry")
-        }
+        _ if places.lacks("key", spec.key.as_ref()) => refuse(
+            "key",
+            "this rule has no `key`",
+            "add the key of the descriptor's entry",
+        ),
         _ if spec.key.is_none() => None,
         (Some(value), None, None) if value.contains('*') => Some(Selector::Wildcard(value.clone())),
         (Some(value), None, None) => Some(Selector::Exact(value.clone())),
-        (None, Some(ranges), None) if ranges.is_empty() => refuse("cidr", "`cidr` is empty", "list a range"),
+        (None, Some(ranges), None) if ranges.is_empty() => {
+            refuse("cidr", "`cidr` is empty", "list a range")
+        }
         (None, Some(ranges), None) => {
             let fix = "write ranges like 10.0.0.0/8 or \"2001:db8::/32\"";
             let mut parsed: Vec<_> = ranges.iter().filter_map(|text| parse_range(text)).collect();
             for text in ranges.iter().filter(|text| parse_range(text).is_none()) {
-                refuse("cidr", &format!("{} is not an address range", quoted(text)), fix);
+                refuse(
+                    "cidr",
+                    &format!("{} is not an address range", quoted(text)),
+                    fix,
+                );
             }
             parsed.sort_unstable();
             parsed.dedup();
@@ -40,33 +52,69 @@ pub(super) fn read(spec: &NodeSpec, diagnostics: &mut Diagnostics) -> Option<Sel
         (None, None, Some(regex)) => match parse_regex(regex) {
             Ok(_) => Some(Selector::Regex(regex.clone())),
             Err(reason) => {
-                let fix = "correct it; patterns match bytes, and have no look-around or back-references";
-                refuse("regex", &format!("{} is not a valid regular expression: {reason}", quoted(regex)), fix)
+                let fix =
+                    "correct it; patterns match bytes, and have no look-around or back-references";
+                refuse(
+                    "regex",
+                    &format!(
+                        "{} is not a valid regular expression: {reason}",
+                        quoted(regex)
+                    ),
+                    fix,
+                )
             }
         },
         // A faulty one has been reported, and must not pass for a rule on the key alone.
-        (None, None, None) if spec.value.is_none() && ["value", "cidr", "regex"].iter().any(|key| places.has(key)) => {
+        (None, None, None)
+            if spec.value.is_none()
+                && ["value", "cidr", "regex"].iter().any(|key| places.has(key)) =>
+        {
             None
         }
         (None, None, None) => Some(Selector::Any),
-        _ => refuse("key", "a rule matches by only one of `value`, `cidr` and `regex`", "split it into several rules"),
+        _ => refuse(
+            "key",
+            "a rule matches by only one of `value`, `cidr` and `regex`",
+            "split it into several rules",
+        ),
     }?;
-    if spec.share_threshold == Some(true) && matches!(selector, Selector::Any | Selector::Exact(_)) {
+    if spec.share_threshold == Some(true) && matches!(selector, Selector::Any | Selector::Exact(_))
+    {
         let message = "`share_threshold` needs a wildcard, `regex` or `cidr`";
-        refuse("share_threshold", message, "write `value: \"*\"` to share one counter among all values");
+        refuse(
+            "share_threshold",
+            message,
+            "write `value: \"*\"` to share one counter among all values",
+        );
     }
     match spec.ipv6_prefix {
-        Some(_) if spec.cidr.is_none() => refuse("ipv6_prefix", "`ipv6_prefix` needs `cidr`", "add `cidr: [\"::/0\"]`"),
-        Some(129..) => refuse("ipv6_prefix", "an IPv6 address has 128 bits", "write a number from 0 to 128"),
+        Some(_) if spec.cidr.is_none() => refuse(
+            "ipv6_prefix",
+            "`ipv6_prefix` needs `cidr`",
+            "add `cidr: [\"::/0\"]`",
+        ),
+        Some(129..) => refuse(
+            "ipv6_prefix",
+            "an IPv6 address has 128 bits",
+            "write a number from 0 to 128",
+        ),
         _ => Some(selector),
     }
 }
 
 /// The expression for the whole of a value, in which `.` is any byte.
 pub(super) fn parse_regex(text: &str) -> Result<Hir, String> {
-    let mut parser = regex_syntax::ParserBuilder::new().unicode(false).utf8(false).dot_matches_new_line(true).build();
+    let mut parser = regex_syntax::ParserBuilder::new()
+        .unicode(false)
+        .utf8(false)
+        .dot_matches_new_line(true)
+        .build();
     match parser.parse(text) {
-        Ok(expression) => Ok(Hir::concat(vec![Hir::look(Look::Start), expression, Hir::look(Look::End)])),
+        Ok(expression) => Ok(Hir::concat(vec![
+            Hir::look(Look::Start),
+            expression,
+            Hir::look(Look::End),
+        ])),
         Err(regex_syntax::Error::Parse(error)) => Err(error.kind().to_string()),
         Err(regex_syntax::Error::Translate(error)) => Err(error.kind().to_string()),
         Err(error) => Err(error.to_string()),

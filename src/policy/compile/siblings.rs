@@ -31,12 +31,16 @@ impl Siblings {
         let twin = match &node.selector {
             Selector::Any => draft.branch.any.replace(index),
             Selector::Exact(value) => draft.branch.exact.insert(value.as_bytes().into(), index),
-            Selector::Wildcard(pattern) => draft.branch.by_wildcard_text.insert(pattern.as_bytes().into(), index),
+            Selector::Wildcard(pattern) => draft
+                .branch
+                .by_wildcard_text
+                .insert(pattern.as_bytes().into(), index),
             Selector::Regex(pattern) => draft.regexes.insert(pattern.clone(), index),
             Selector::Ranges(ranges) => {
                 for range in ranges {
                     if let Some(other) = draft.ranges.insert(*range, index) {
-                        let message = format!("{range} is also in the rule at {}", nodes[other].place());
+                        let message =
+                            format!("{range} is also in the rule at {}", nodes[other].place());
                         diagnostics.error(
                             node.at,
                             message,
@@ -48,7 +52,11 @@ impl Siblings {
             }
         };
         if let Some(twin) = twin {
-            let message = format!("{} repeats the rule at {}", quoted(node.to_string()), nodes[twin].place());
+            let message = format!(
+                "{} repeats the rule at {}",
+                quoted(node.to_string()),
+                nodes[twin].place()
+            );
             diagnostics.error(
                 node.at,
                 message,
@@ -60,7 +68,12 @@ impl Siblings {
     }
 
     pub fn finish(self, nodes: &[Node], diagnostics: &mut Diagnostics) -> Level {
-        Level(self.0.into_iter().map(|(key, draft)| (key, draft.finish(nodes, diagnostics))).collect())
+        Level(
+            self.0
+                .into_iter()
+                .map(|(key, draft)| (key, draft.finish(nodes, diagnostics)))
+                .collect(),
+        )
     }
 }
 
@@ -69,17 +82,34 @@ impl Draft {
         let mut too_large = |first: usize| {
             diagnostics.enter(&nodes[first].file);
             let message = "the patterns for this key need more than 10 MiB";
-            diagnostics.error(nodes[first].at, message, "use fewer, or smaller repetition counts");
+            diagnostics.error(
+                nodes[first].at,
+                message,
+                "use fewer, or smaller repetition counts",
+            );
         };
         if let Some((_, first)) = self.wildcards.first() {
-            let wildcards = Wildcards::new(self.wildcards.iter().map(|(pattern, node)| (&**pattern, *node)));
+            let wildcards = Wildcards::new(
+                self.wildcards
+                    .iter()
+                    .map(|(pattern, node)| (&**pattern, *node)),
+            );
             self.branch.wildcards = wildcards.map(Box::new).map_err(|_| too_large(*first)).ok();
         }
         if let Some(first) = self.regexes.values().next() {
-            let expressions: Vec<_> = self.regexes.keys().filter_map(|text| parse_regex(text).ok()).collect();
-            let regex = Regex::builder().configure(Regex::config().utf8_empty(false)).build_many_from_hir(&expressions);
+            let expressions: Vec<_> = self
+                .regexes
+                .keys()
+                .filter_map(|text| parse_regex(text).ok())
+                .collect();
+            let regex = Regex::builder()
+                .configure(Regex::config().utf8_empty(false))
+                .build_many_from_hir(&expressions);
             let nodes = self.regexes.values().copied().collect();
-            self.branch.regexes = regex.map(|regex| Box::new((regex, nodes))).map_err(|_| too_large(*first)).ok();
+            self.branch.regexes = regex
+                .map(|regex| Box::new((regex, nodes)))
+                .map_err(|_| too_large(*first))
+                .ok();
         }
         self.warn_of_hidden(nodes, diagnostics);
         if !self.ranges.is_empty() {
@@ -90,22 +120,41 @@ impl Draft {
 
     /// Only a star matches a star, so a wildcard that matches another's text matches every value that it does.
     fn warn_of_hidden(&self, nodes: &[Node], diagnostics: &mut Diagnostics) {
-        let Some(wildcards) = &self.branch.wildcards else { return };
-        let patterns = self.wildcards.iter().map(|(pattern, node)| (&**pattern, *node));
-        let others = self.regexes.values().chain(&self.branch.any).map(|node| ("*", *node));
+        let Some(wildcards) = &self.branch.wildcards else {
+            return;
+        };
+        let patterns = self
+            .wildcards
+            .iter()
+            .map(|(pattern, node)| (&**pattern, *node));
+        let others = self
+            .regexes
+            .values()
+            .chain(&self.branch.any)
+            .map(|node| ("*", *node));
         for (text, hidden) in patterns.chain(others) {
             let comes_last = Some(hidden) == self.branch.any;
-            let Some(winner) = wildcards.find(text.as_bytes()).filter(|winner| *winner < hidden || comes_last) else {
+            let Some(winner) = wildcards
+                .find(text.as_bytes())
+                .filter(|winner| *winner < hidden || comes_last)
+            else {
                 continue;
             };
             let (hidden, winner) = (&nodes[hidden], &nodes[winner]);
             let (name, winner_name) = (quoted(hidden.to_string()), quoted(winner.to_string()));
             diagnostics.enter(&hidden.file);
-            let message = format!("{name} can never match: {winner_name} at {} takes all its values", winner.place());
+            let message = format!(
+                "{name} can never match: {winner_name} at {} takes all its values",
+                winner.place()
+            );
             diagnostics.warn(
                 hidden.at,
                 message,
-                if comes_last { "remove one of the two" } else { "put this rule first" },
+                if comes_last {
+                    "remove one of the two"
+                } else {
+                    "put this rule first"
+                },
             );
         }
     }

@@ -50,17 +50,32 @@ impl Section {
                 .collect()
         }
         static KEYS: LazyLock<[Vec<String>; 4]> = LazyLock::new(|| {
-            [keys_of::<LimitSpec>(), keys_of::<NodeSpec>(), keys_of::<FileSpec>(), keys_of::<ReplacesSpec>()]
+            [
+                keys_of::<LimitSpec>(),
+                keys_of::<NodeSpec>(),
+                keys_of::<FileSpec>(),
+                keys_of::<ReplacesSpec>(),
+            ]
         });
         KEYS[self as usize].iter().map(String::as_str)
     }
 
     fn place(self) -> &'static str {
-        ["inside `rate_limit`", "beside `key`", "at the top of the file", "inside `replaces`"][self as usize]
+        [
+            "inside `rate_limit`",
+            "beside `key`",
+            "at the top of the file",
+            "inside `replaces`",
+        ][self as usize]
     }
 
     fn example(self) -> &'static str {
-        ["{unit: minute, requests_per_unit: 60}", "- key: NAME", "domain: NAME", "- name: NAME"][self as usize]
+        [
+            "{unit: minute, requests_per_unit: 60}",
+            "- key: NAME",
+            "domain: NAME",
+            "- name: NAME",
+        ][self as usize]
     }
 }
 
@@ -72,21 +87,44 @@ pub(super) struct Fields<'y, 'a> {
 }
 
 impl<'y, 'a> Fields<'y, 'a> {
-    pub fn new(yaml: &'y Yaml<'a>, section: Section, diagnostics: &'y mut Diagnostics) -> Option<Self> {
+    pub fn new(
+        yaml: &'y Yaml<'a>,
+        section: Section,
+        diagnostics: &'y mut Diagnostics,
+    ) -> Option<Self> {
         let Value::Map(pairs) = &yaml.value else {
             let list = section == Section::Limit && matches!(yaml.value, Value::List(_));
             let fix = format!("write it like `{}`", section.example());
-            let fix = if list { "several limits go under `rate_limits`" } else { &fix };
-            diagnostics.error(yaml.at, format!("expected a mapping, but found {}", values::describe(yaml)), fix);
+            let fix = if list {
+                "several limits go under `rate_limits`"
+            } else {
+                &fix
+            };
+            diagnostics.error(
+                yaml.at,
+                format!("expected a mapping, but found {}", values::describe(yaml)),
+                fix,
+            );
             return None;
         };
-        let places = Places { start: yaml.at, keys: Vec::with_capacity(pairs.len()) };
-        Some(Self { unread: pairs.iter().collect(), section, places, diagnostics })
+        let places = Places {
+            start: yaml.at,
+            keys: Vec::with_capacity(pairs.len()),
+        };
+        Some(Self {
+            unread: pairs.iter().collect(),
+            section,
+            places,
+            diagnostics,
+        })
     }
 
     /// A null value counts as an absent key, except where that would widen a rule to every value.
     fn take(&mut self, key: &'static str) -> Option<&'y Yaml<'a>> {
-        let index = self.unread.iter().position(|(written, _)| written.text() == Some(key))?;
+        let index = self
+            .unread
+            .iter()
+            .position(|(written, _)| written.text() == Some(key))?;
         let (written, value) = self.unread.swap_remove(index);
         if matches!(value.value, Value::Null) && !matches!(key, "cidr" | "regex") {
             return None;
@@ -95,35 +133,64 @@ impl<'y, 'a> Fields<'y, 'a> {
         Some(value)
     }
 
-    pub fn value<T>(&mut self, key: &'static str, read: impl FnOnce(&Yaml) -> Read<T>) -> Option<T> {
+    pub fn value<T>(
+        &mut self,
+        key: &'static str,
+        read: impl FnOnce(&Yaml) -> Read<T>,
+    ) -> Option<T> {
         let yaml = self.take(key)?;
-        let report =
-            |fix| self.diagnostics.error(yaml.at, format!("`{key}` cannot be {}", values::describe(yaml)), fix);
+        let report = |fix| {
+            self.diagnostics.error(
+                yaml.at,
+                format!("`{key}` cannot be {}", values::describe(yaml)),
+                fix,
+            )
+        };
         read(yaml).map_err(report).ok()
     }
 
     pub fn count(&mut self, key: &'static str) -> Option<u64> {
-        let (count, octal) =
-            self.value(key, |yaml| Ok((values::count(yaml)?, yaml.text().is_some_and(values::is_octal))))?;
+        let (count, octal) = self.value(key, |yaml| {
+            Ok((
+                values::count(yaml)?,
+                yaml.text().is_some_and(values::is_octal),
+            ))
+        })?;
         if octal && count > 7 {
-            let message = format!("`{key}` has a leading zero, which makes it octal: it means {count}");
-            self.diagnostics.warn(self.places.of(key), message, "remove the zero");
+            let message =
+                format!("`{key}` has a leading zero, which makes it octal: it means {count}");
+            self.diagnostics
+                .warn(self.places.of(key), message, "remove the zero");
         }
         Some(count)
     }
 
-    pub fn section<T>(&mut self, key: &'static str, read: fn(&Yaml, &mut Diagnostics) -> Option<T>) -> Option<T> {
+    pub fn section<T>(
+        &mut self,
+        key: &'static str,
+        read: fn(&Yaml, &mut Diagnostics) -> Option<T>,
+    ) -> Option<T> {
         read(self.take(key)?, self.diagnostics)
     }
 
-    pub fn list<T>(&mut self, key: &'static str, read: fn(&Yaml, &mut Diagnostics) -> Option<T>) -> Option<Vec<T>> {
+    pub fn list<T>(
+        &mut self,
+        key: &'static str,
+        read: fn(&Yaml, &mut Diagnostics) -> Option<T>,
+    ) -> Option<Vec<T>> {
         let yaml = self.take(key)?;
         let Value::List(items) = &yaml.value else {
             let message = format!("`{key}` must be a list, but is {}", values::describe(yaml));
-            self.diagnostics.error(yaml.at, message, "start each item with `- `");
+            self.diagnostics
+                .error(yaml.at, message, "start each item with `- `");
             return None;
         };
-        Some(items.iter().filter_map(|item| read(item, self.diagnostics)).collect())
+        Some(
+            items
+                .iter()
+                .filter_map(|item| read(item, self.diagnostics))
+                .collect(),
+        )
     }
 
     /// Reports the keys that nothing has read.
@@ -141,20 +208,35 @@ impl<'y, 'a> Fields<'y, 'a> {
         let unknown = || format!("unknown key {}", quoted(written));
         let Some((meant, home)) = meant.zip(home) else {
             let keys = self.section.keys().collect::<Vec<_>>().join(", ");
-            return self.diagnostics.error(at, unknown(), format!("remove it; the keys here are {keys}"));
+            return self.diagnostics.error(
+                at,
+                unknown(),
+                format!("remove it; the keys here are {keys}"),
+            );
         };
         if home == self.section {
             // Its absence needs no second report.
             self.places.keys.push((meant, at));
-            return self.diagnostics.error(at, unknown(), format!("did you mean `{meant}`?"));
+            return self
+                .diagnostics
+                .error(at, unknown(), format!("did you mean `{meant}`?"));
         }
         let place = home.place();
         if meant != written {
-            self.diagnostics.error(at, unknown(), format!("did you mean `{meant}`, {place}?"));
+            self.diagnostics
+                .error(at, unknown(), format!("did you mean `{meant}`, {place}?"));
         } else if UPSTREAM_KEYS.contains(&meant) {
-            self.diagnostics.warn(at, format!("`{meant}` has no effect here"), format!("move it {place}"));
+            self.diagnostics.warn(
+                at,
+                format!("`{meant}` has no effect here"),
+                format!("move it {place}"),
+            );
         } else {
-            self.diagnostics.error(at, format!("`{meant}` does not belong here"), format!("move it {place}"));
+            self.diagnostics.error(
+                at,
+                format!("`{meant}` does not belong here"),
+                format!("move it {place}"),
+            );
         }
     }
 }

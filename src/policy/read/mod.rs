@@ -13,8 +13,14 @@ pub(super) fn file(source: &SourceFile, diagnostics: &mut Diagnostics) -> Option
     diagnostics.enter(&source.name);
     let (text, _, malformed) = encoding_rs::UTF_8.decode(&source.bytes);
     if malformed {
-        let line = text.lines().position(|line| line.contains(char::REPLACEMENT_CHARACTER)).unwrap_or_default();
-        let at = Position { line: u32::try_from(line + 1).unwrap_or_default(), column: 1 };
+        let line = text
+            .lines()
+            .position(|line| line.contains(char::REPLACEMENT_CHARACTER))
+            .unwrap_or_default();
+        let at = Position {
+            line: u32::try_from(line + 1).unwrap_or_default(),
+            column: 1,
+        };
         diagnostics.error(at, "this line is not UTF-8 text", "save the file as UTF-8");
         return None;
     }
@@ -24,7 +30,9 @@ pub(super) fn file(source: &SourceFile, diagnostics: &mut Diagnostics) -> Option
         return None;
     }
     if let Value::Map(pairs) = &root.value
-        && pairs.iter().any(|(key, _)| key.text() == Some("apiVersion"))
+        && pairs
+            .iter()
+            .any(|(key, _)| key.text() == Some("apiVersion"))
     {
         diagnostics.error(
             root.at,
@@ -73,7 +81,13 @@ fn limit(yaml: &Yaml, diagnostics: &mut Diagnostics) -> Option<LimitSpec> {
         Err(_) if unlimited == Some(true) => Ok(None),
         unit => unit.map(Some),
     };
-    let charge_name = |mode| if mode == ChargeMode::Always { "always" } else { "allowed" };
+    let charge_name = |mode| {
+        if mode == ChargeMode::Always {
+            "always"
+        } else {
+            "allowed"
+        }
+    };
     Some(LimitSpec {
         name: fields.value("name", values::text),
         requests_per_unit: fields.count("requests_per_unit"),
@@ -84,10 +98,16 @@ fn limit(yaml: &Yaml, diagnostics: &mut Diagnostics) -> Option<LimitSpec> {
         algorithm: fields.value("algorithm", algorithm),
         calendar: fields.value("calendar", values::flag),
         time_zone: fields.value("time_zone", values::text),
-        charge: fields
-            .value("charge", |yaml| values::choice(yaml, &[ChargeMode::Allowed, ChargeMode::Always], charge_name)),
-        on_store_failure: fields
-            .value("on_store_failure", |yaml| values::choice(yaml, &FailureMode::ALL, FailureMode::name)),
+        charge: fields.value("charge", |yaml| {
+            values::choice(
+                yaml,
+                &[ChargeMode::Allowed, ChargeMode::Always],
+                charge_name,
+            )
+        }),
+        on_store_failure: fields.value("on_store_failure", |yaml| {
+            values::choice(yaml, &FailureMode::ALL, FailureMode::name)
+        }),
         unlimited,
         replaces: fields.list("replaces", replaced),
         places: fields.finish(),

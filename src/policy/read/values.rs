@@ -19,7 +19,9 @@ pub(super) fn describe(yaml: &Yaml) -> String {
 }
 
 pub(super) fn text(yaml: &Yaml) -> Read<String> {
-    yaml.text().map(str::to_owned).ok_or_else(|| "write a piece of text, in quotes if it has brackets".to_owned())
+    yaml.text()
+        .map(str::to_owned)
+        .ok_or_else(|| "write a piece of text, in quotes if it has brackets".to_owned())
 }
 
 /// One or a list.
@@ -31,44 +33,74 @@ pub(super) fn texts(yaml: &Yaml) -> Read<Vec<String>> {
 }
 
 pub(super) fn flag(yaml: &Yaml) -> Read<bool> {
-    yaml.text().and_then(boolean).ok_or_else(|| "write true or false".to_owned())
+    yaml.text()
+        .and_then(boolean)
+        .ok_or_else(|| "write true or false".to_owned())
 }
 
 pub(super) fn count(yaml: &Yaml) -> Read<u64> {
-    let count = yaml.text().and_then(integer).and_then(|count| u64::try_from(count).ok());
+    let count = yaml
+        .text()
+        .and_then(integer)
+        .and_then(|count| u64::try_from(count).ok());
     count
         .filter(|count| *count <= MAX_COUNT)
         .ok_or_else(|| "write a whole number from 0 to 10^15, in digits".to_owned())
 }
 
 pub(super) fn period(yaml: &Yaml) -> Read<Period> {
-    yaml.text().unwrap_or_default().parse::<Period>().map_err(|error| error.to_string())
+    yaml.text()
+        .unwrap_or_default()
+        .parse::<Period>()
+        .map_err(|error| error.to_string())
 }
 
-pub(super) fn choice<T: Copy>(yaml: &Yaml, choices: &[T], name: impl Fn(T) -> &'static str) -> Read<T> {
+pub(super) fn choice<T: Copy>(
+    yaml: &Yaml,
+    choices: &[T],
+    name: impl Fn(T) -> &'static str,
+) -> Read<T> {
     let written = yaml.text().unwrap_or_default().trim();
-    choices.iter().copied().find(|choice| name(*choice).eq_ignore_ascii_case(written)).ok_or_else(|| {
-        let names: Vec<_> = choices.iter().map(|choice| name(*choice)).collect();
-        match nearest(written, names.iter().copied()) {
-            Some(meant) => format!("did you mean `{meant}`?"),
-            None => format!("write one of {}", names.join(", ")),
-        }
-    })
+    choices
+        .iter()
+        .copied()
+        .find(|choice| name(*choice).eq_ignore_ascii_case(written))
+        .ok_or_else(|| {
+            let names: Vec<_> = choices.iter().map(|choice| name(*choice)).collect();
+            match nearest(written, names.iter().copied()) {
+                Some(meant) => format!("did you mean `{meant}`?"),
+                None => format!("write one of {}", names.join(", ")),
+            }
+        })
 }
 
 pub(super) fn metadata(yaml: &Yaml) -> Read<Map<String, Json>> {
-    if let Json::Object(map) = json(yaml) { Ok(map) } else { Err("write a mapping, such as {tier: gold}".to_owned()) }
+    if let Json::Object(map) = json(yaml) {
+        Ok(map)
+    } else {
+        Err("write a mapping, such as {tier: gold}".to_owned())
+    }
 }
 
 fn json(yaml: &Yaml) -> Json {
     match &yaml.value {
         Value::Null => Json::Null,
         Value::Scalar { text, plain } => {
-            let number = || integer(text).map(Json::from).or_else(|| text.parse().ok().map(Json::Number));
-            plain.then(|| boolean(text).map(Json::Bool).or_else(number)).flatten().unwrap_or_else(|| (**text).into())
+            let number = || {
+                integer(text)
+                    .map(Json::from)
+                    .or_else(|| text.parse().ok().map(Json::Number))
+            };
+            plain
+                .then(|| boolean(text).map(Json::Bool).or_else(number))
+                .flatten()
+                .unwrap_or_else(|| (**text).into())
         }
         Value::List(items) => items.iter().map(|item| json(item)).collect(),
-        Value::Map(pairs) => pairs.iter().map(|(key, value)| (key.text().unwrap_or_default(), json(value))).collect(),
+        Value::Map(pairs) => pairs
+            .iter()
+            .map(|(key, value)| (key.text().unwrap_or_default(), json(value)))
+            .collect(),
     }
 }
 
@@ -81,11 +113,18 @@ fn boolean(text: &str) -> Option<bool> {
 }
 
 pub(super) fn is_octal(text: &str) -> bool {
-    matches!(text.trim().trim_start_matches('+').as_bytes(), [b'0', b'0'..=b'9', ..])
+    matches!(
+        text.trim().trim_start_matches('+').as_bytes(),
+        [b'0', b'0'..=b'9', ..]
+    )
 }
 
 fn integer(text: &str) -> Option<i64> {
-    let digits = text.trim().trim_start_matches('+').replace('_', "").to_ascii_lowercase();
+    let digits = text
+        .trim()
+        .trim_start_matches('+')
+        .replace('_', "")
+        .to_ascii_lowercase();
     let (radix, digits) = match digits.split_at_checked(2) {
         Some(("0x", digits)) => (16, digits),
         Some(("0o", digits)) => (8, digits),

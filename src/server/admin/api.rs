@@ -44,7 +44,14 @@ impl From<JsonRejection> for Problem {
 impl From<InspectError> for Problem {
     fn from(error: InspectError) -> Self {
         let missing = matches!(error, InspectError::NoCounter(_));
-        Self(if missing { StatusCode::NOT_FOUND } else { StatusCode::SERVICE_UNAVAILABLE }, error.to_string())
+        Self(
+            if missing {
+                StatusCode::NOT_FOUND
+            } else {
+                StatusCode::SERVICE_UNAVAILABLE
+            },
+            error.to_string(),
+        )
     }
 }
 
@@ -66,9 +73,17 @@ async fn policy(State(worker): State<Arc<Worker>>) -> Json<PolicyView> {
         version: policy.version().to_owned(),
         store: engine.describe_store(),
         store_failing: engine.store_is_failing(),
-        domains: policy.domains().iter().map(|domain| domain.name.clone()).collect(),
+        domains: policy
+            .domains()
+            .iter()
+            .map(|domain| domain.name.clone())
+            .collect(),
         rule_count: policy.rule_count(),
-        rules: policy.rules().take(MOST_RULES_LISTED).map(|(node, rule)| policy.summarize(node, rule)).collect(),
+        rules: policy
+            .rules()
+            .take(MOST_RULES_LISTED)
+            .map(|(node, rule)| policy.summarize(node, rule))
+            .collect(),
     })
 }
 
@@ -106,13 +121,39 @@ async fn top(
     State(worker): State<Arc<Worker>>,
     Query(TopQuery { reveal }): Query<TopQuery>,
 ) -> Result<Json<Top>, StatusCode> {
-    let view = move |RefusedCaller { domain, rule, entries: sent, whole, refusals }| {
-        let show = |value: &[u8]| if reveal { printable(value, usize::MAX) } else { shortened(value) };
-        let entries: Vec<_> =
-            sent.iter().map(|entry| EntryText { key: printable(&entry.key, 128), value: show(&entry.value) }).collect();
-        let exact =
-            whole && sent.iter().zip(&entries).all(|(sent, shown)| sent.key == shown.key && sent.value == shown.value);
-        RefusedView { domain, rule, entries, exact, refusals }
+    let view = move |RefusedCaller {
+                         domain,
+                         rule,
+                         entries: sent,
+                         whole,
+                         refusals,
+                     }| {
+        let show = |value: &[u8]| {
+            if reveal {
+                printable(value, usize::MAX)
+            } else {
+                shortened(value)
+            }
+        };
+        let entries: Vec<_> = sent
+            .iter()
+            .map(|entry| EntryText {
+                key: printable(&entry.key, 128),
+                value: show(&entry.value),
+            })
+            .collect();
+        let exact = whole
+            && sent
+                .iter()
+                .zip(&entries)
+                .all(|(sent, shown)| sent.key == shown.key && sent.value == shown.value);
+        RefusedView {
+            domain,
+            rule,
+            entries,
+            exact,
+            refusals,
+        }
     };
     let gather = tokio::task::spawn_blocking(move || {
         let engine = worker.decider.limiter.engine();
@@ -125,9 +166,19 @@ async fn top(
             ))
         });
         rules.truncate(MOST_RULES_LISTED);
-        Top { rules, refused: engine.most_refused(MOST_CALLERS_LISTED).into_iter().map(view).collect() }
+        Top {
+            rules,
+            refused: engine
+                .most_refused(MOST_CALLERS_LISTED)
+                .into_iter()
+                .map(view)
+                .collect(),
+        }
     });
-    gather.await.map(Json).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
+    gather
+        .await
+        .map(Json)
+        .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
 }
 
 /// Names one descriptor.
@@ -143,9 +194,16 @@ pub struct Subject {
 
 impl Subject {
     fn descriptor(&self) -> Result<Descriptor, Problem> {
-        let limit = self.limit.as_deref().map(str::parse::<Override>).transpose();
+        let limit = self
+            .limit
+            .as_deref()
+            .map(str::parse::<Override>)
+            .transpose();
         let limit = limit.map_err(|error| Problem(StatusCode::BAD_REQUEST, error))?;
-        Ok(Descriptor { limit, ..Descriptor::new(self.entries.iter().map(|entry| (&entry.key, &entry.value))) })
+        Ok(Descriptor {
+            limit,
+            ..Descriptor::new(self.entries.iter().map(|entry| (&entry.key, &entry.value)))
+        })
     }
 }
 
@@ -171,7 +229,15 @@ pub struct CounterView {
 impl From<Vec<CounterState>> for Counters {
     fn from(states: Vec<CounterState>) -> Self {
         let seconds = |wait: Micros| wait as f64 / SECOND as f64;
-        let view = |CounterState { rule, limit, shadow, used, remaining, reset_after, retry_after }| CounterView {
+        let view = |CounterState {
+                        rule,
+                        limit,
+                        shadow,
+                        used,
+                        remaining,
+                        reset_after,
+                        retry_after,
+                    }| CounterView {
             rule,
             limit: limit.to_string(),
             capacity: limit.capacity,
@@ -182,21 +248,40 @@ impl From<Vec<CounterState>> for Counters {
             retry_after_seconds: seconds(retry_after),
             reset_after_seconds: seconds(reset_after),
         };
-        Self { counters: states.into_iter().map(view).collect() }
+        Self {
+            counters: states.into_iter().map(view).collect(),
+        }
     }
 }
 
 type Asked = Result<Json<Subject>, JsonRejection>;
 
-async fn inspect(State(worker): State<Arc<Worker>>, subject: Asked) -> Result<Json<Counters>, Problem> {
+async fn inspect(
+    State(worker): State<Arc<Worker>>,
+    subject: Asked,
+) -> Result<Json<Counters>, Problem> {
     let Json(subject) = subject?;
-    Ok(Json(worker.decider.limiter.inspect(&subject.domain, subject.descriptor()?).await?.into()))
+    Ok(Json(
+        worker
+            .decider
+            .limiter
+            .inspect(&subject.domain, subject.descriptor()?)
+            .await?
+            .into(),
+    ))
 }
 
 /// Answers with the counters as they were.
-async fn reset(State(worker): State<Arc<Worker>>, subject: Asked) -> Result<Json<Counters>, Problem> {
+async fn reset(
+    State(worker): State<Arc<Worker>>,
+    subject: Asked,
+) -> Result<Json<Counters>, Problem> {
     let Json(subject) = subject?;
-    let before = worker.decider.limiter.reset(&subject.domain, subject.descriptor()?).await?;
+    let before = worker
+        .decider
+        .limiter
+        .reset(&subject.domain, subject.descriptor()?)
+        .await?;
     for CounterState { rule, used, .. } in &before {
         tracing::warn!(
             domain = printable(&subject.domain, 128),

@@ -25,7 +25,11 @@ impl Guard {
     }
 
     fn admit(&self, path: &str, headers: &HeaderMap) -> Result<(), Problem> {
-        let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or_default());
+        let text = |name| {
+            headers
+                .get(name)
+                .map(|value| value.to_str().unwrap_or_default())
+        };
         let host = text("host").unwrap_or_default();
         // A page that rebinds its own name to this address passes for same-origin, but it has no token.
         if self.0.is_none() && !is_loopback(host) {
@@ -40,15 +44,33 @@ impl Guard {
         }
         let same_site = match text("sec-fetch-site") {
             Some(site) => matches!(site, "same-origin" | "none"),
-            None => text("origin").is_none_or(|origin| origin.split_once("://").is_some_and(|(_, from)| from == host)),
+            None => text("origin").is_none_or(|origin| {
+                origin
+                    .split_once("://")
+                    .is_some_and(|(_, from)| from == host)
+            }),
         };
         if !same_site {
-            return Err(Problem(StatusCode::FORBIDDEN, "requests from other sites are refused".into()));
+            return Err(Problem(
+                StatusCode::FORBIDDEN,
+                "requests from other sites are refused".into(),
+            ));
         }
-        let offered = text("authorization").and_then(|value| value.strip_prefix("Bearer ")).unwrap_or_default();
+        let offered = text("authorization")
+            .and_then(|value| value.strip_prefix("Bearer "))
+            .unwrap_or_default();
         match self.0 {
-            Some(token) if !bool::from(token.as_bytes().ct_eq(blake3::hash(offered.as_bytes()).as_bytes())) => {
-                Err(Problem(StatusCode::UNAUTHORIZED, "the admin token is missing or wrong".into()))
+            Some(token)
+                if !bool::from(
+                    token
+                        .as_bytes()
+                        .ct_eq(blake3::hash(offered.as_bytes()).as_bytes()),
+                ) =>
+            {
+                Err(Problem(
+                    StatusCode::UNAUTHORIZED,
+                    "the admin token is missing or wrong".into(),
+                ))
             }
             _ => Ok(()),
         }
@@ -58,7 +80,10 @@ impl Guard {
 fn is_loopback(host: &str) -> bool {
     host.parse::<Authority>().is_ok_and(|authority| {
         let name = authority.host().trim_matches(['[', ']']);
-        name.eq_ignore_ascii_case("localhost") || name.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+        name.eq_ignore_ascii_case("localhost")
+            || name
+                .parse()
+                .is_ok_and(|address: IpAddr| address.is_loopback())
     })
 }
 
@@ -68,8 +93,14 @@ pub(super) async fn check(State(guard): State<Guard>, request: Request, next: Ne
         Err(problem) => problem.into_response(),
     };
     response.headers_mut().extend([
-        (header::CONTENT_SECURITY_POLICY, HeaderValue::from_static(CONTENT_SECURITY_POLICY)),
-        (header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff")),
+        (
+            header::CONTENT_SECURITY_POLICY,
+            HeaderValue::from_static(CONTENT_SECURITY_POLICY),
+        ),
+        (
+            header::X_CONTENT_TYPE_OPTIONS,
+            HeaderValue::from_static("nosniff"),
+        ),
         (header::CACHE_CONTROL, HeaderValue::from_static("no-store")),
     ]);
     response

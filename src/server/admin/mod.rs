@@ -28,6 +28,8 @@ pub(super) fn routes(settings: &AdminSettings, is_local: bool) -> Result<Router<
         is_local || token.is_some(),
         "the admin port can reset counters, so beyond loopback it needs a token; set PENSTOCK_ADMIN_TOKEN or admin.token_file"
     );
-    let routes = api::routes().merge(console::routes()).layer(DefaultBodyLimit::max(MAX_BODY_BYTES));
+    let routes = api::routes()
+        .merge(console::routes())
+        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES));
     Ok(routes.layer(from_fn_with_state(Guard::new(token), guard::check)))
 }

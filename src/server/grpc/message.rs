@@ -38,20 +38,30 @@ pub(super) struct Reader {
 
 impl Reader {
     pub fn new(body: RecvStream) -> Self {
-        Self { body, gathered: Gathered(BytesMut::new()) }
+        Self {
+            body,
+            gathered: Gathered(BytesMut::new()),
+        }
     }
 
     /// It may be cancelled and called again.
     pub async fn read(&mut self) -> Result<Bytes, Unread> {
         loop {
-            let chunk = self.body.data().await.ok_or(Unread::Invalid("the message is cut short"))?;
+            let chunk = self
+                .body
+                .data()
+                .await
+                .ok_or(Unread::Invalid("the message is cut short"))?;
             let chunk = chunk.map_err(|_| Unread::Cancelled)?;
             if self.gathered.0.is_empty()
                 && let Some(end) = message_end(&chunk)?
             {
                 return Ok(chunk.slice(PREFIX_BYTES..end));
             }
-            self.body.flow_control().release_capacity(chunk.len()).map_err(|_| Unread::Cancelled)?;
+            self.body
+                .flow_control()
+                .release_capacity(chunk.len())
+                .map_err(|_| Unread::Cancelled)?;
             self.gathered.add(&chunk)?;
             if let Some(end) = message_end(&self.gathered.0)? {
                 return Ok(self.gathered.take().slice(PREFIX_BYTES..end));
@@ -79,7 +89,11 @@ impl Gathered {
     fn add(&mut self, chunk: &[u8]) -> Result<(), Unread> {
         self.0.put_slice(chunk);
         let in_all = GATHERED_BYTES.fetch_add(chunk.len(), Ordering::Relaxed);
-        if in_all > MOST_GATHERED_BYTES { Err(Unread::Oversized) } else { Ok(()) }
+        if in_all > MOST_GATHERED_BYTES {
+            Err(Unread::Oversized)
+        } else {
+            Ok(())
+        }
     }
 
     fn take(&mut self) -> Bytes {
@@ -98,10 +112,14 @@ impl Drop for Gathered {
 
 /// `None` until the message is whole.
 fn message_end(received: &[u8]) -> Result<Option<usize>, Unread> {
-    let Some(mut prefix) = received.get(..PREFIX_BYTES) else { return Ok(None) };
+    let Some(mut prefix) = received.get(..PREFIX_BYTES) else {
+        return Ok(None);
+    };
     match (prefix.get_u8(), prefix.get_u32() as usize) {
         (1.., _) => Err(Unread::Invalid("compressed messages are not supported")),
         (_, length) if length > MAX_REQUEST_BYTES => Err(Unread::Oversized),
-        (_, length) => Ok((received.len() >= PREFIX_BYTES + length).then_some(PREFIX_BYTES + length)),
+        (_, length) => {
+            Ok((received.len() >= PREFIX_BYTES + length).then_some(PREFIX_BYTES + length))
+        }
     }
 }

@@ -25,7 +25,10 @@ const STREAM_WINDOW: u32 = 1 << 20;
 const MAX_HEADER_BYTES: u32 = 16 << 20;
 const CONNECTION_WINDOW: u32 = 16 << 20;
 
-pub(super) async fn serve(io: impl AsyncRead + AsyncWrite + Unpin, worker: &Arc<Worker>) -> anyhow::Result<()> {
+pub(super) async fn serve(
+    io: impl AsyncRead + AsyncWrite + Unpin,
+    worker: &Arc<Worker>,
+) -> anyhow::Result<()> {
     let settings = &worker.shared.connections;
     let handshake = h2::server::Builder::new()
         .max_concurrent_streams(MAX_STREAMS)
@@ -41,7 +44,10 @@ pub(super) async fn serve(io: impl AsyncRead + AsyncWrite + Unpin, worker: &Arc<
     // Jitter keeps connections that began together from ending together.
     let mut old = pin!(sleep(settings.max_age.mul_f64(0.9 + 0.2 * fastrand::f64())));
     let mut closing = pin!(worker.shared.closing.cancelled());
-    let mut idle_check = interval_at(Instant::now() + settings.idle_timeout, settings.idle_timeout);
+    let mut idle_check = interval_at(
+        Instant::now() + settings.idle_timeout,
+        settings.idle_timeout,
+    );
     let (mut used, mut retiring) = (false, false);
     loop {
         tokio::select! {

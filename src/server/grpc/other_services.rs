@@ -21,8 +21,13 @@ pub(in crate::server) fn routes(health: HealthReporter) -> anyhow::Result<Routes
             .register_encoded_file_descriptor_set(FILE_DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    let routes = Routes::new(HealthServer::new(HealthService::from_health_reporter(health)));
-    Ok(routes.add_service(reflection().build_v1()?).add_service(reflection().build_v1alpha()?).prepare())
+    let routes = Routes::new(HealthServer::new(HealthService::from_health_reporter(
+        health,
+    )));
+    Ok(routes
+        .add_service(reflection().build_v1()?)
+        .add_service(reflection().build_v1alpha()?)
+        .prepare())
 }
 
 pub(super) async fn serve(
@@ -30,20 +35,24 @@ pub(super) async fn serve(
     mut respond: SendResponse<Bytes>,
     routes: Routes,
 ) -> Option<()> {
-    let request =
-        request.map(|mut body| {
-            StreamBody::new(futures_util::stream::poll_fn(move |context| {
-                body.poll_data(context).map(|chunk| {
-                    Some(chunk?.and_then(|chunk| {
-                        body.flow_control().release_capacity(chunk.len()).map(|()| Frame::data(chunk))
-                    }))
-                })
-            }))
-        });
+    let request = request.map(|mut body| {
+        StreamBody::new(futures_util::stream::poll_fn(move |context| {
+            body.poll_data(context).map(|chunk| {
+                Some(chunk?.and_then(|chunk| {
+                    body.flow_control()
+                        .release_capacity(chunk.len())
+                        .map(|()| Frame::data(chunk))
+                }))
+            })
+        }))
+    });
     let Ok(response) = routes.oneshot(request).await;
     let (head, mut body) = response.into_parts();
     let ended = http_body::Body::is_end_stream(&body);
-    let mut stream = respond.send_response(Response::from_parts(head, ()), ended).ok().filter(|_| !ended)?;
+    let mut stream = respond
+        .send_response(Response::from_parts(head, ()), ended)
+        .ok()
+        .filter(|_| !ended)?;
     loop {
         let frame = tokio::select! {
             frame = body.frame() => frame,
@@ -51,7 +60,9 @@ pub(super) async fn serve(
         };
         match frame.transpose().ok()?.map(Frame::into_data) {
             Some(Ok(data)) => send_when_wanted(&mut stream, data).await?,
-            Some(Err(trailers)) => return stream.send_trailers(trailers.into_trailers().ok()?).ok(),
+            Some(Err(trailers)) => {
+                return stream.send_trailers(trailers.into_trailers().ok()?).ok();
+            }
             None => return stream.send_data(Bytes::new(), true).ok(),
         }
     }
@@ -61,7 +72,9 @@ pub(super) async fn serve(
 async fn send_when_wanted(stream: &mut SendStream<Bytes>, data: Bytes) -> Option<()> {
     stream.reserve_capacity(1);
     while stream.capacity() == 0 {
-        poll_fn(|context| stream.poll_capacity(context)).await?.ok()?;
+        poll_fn(|context| stream.poll_capacity(context))
+            .await?
+            .ok()?;
     }
     stream.send_data(data, false).ok()
 }

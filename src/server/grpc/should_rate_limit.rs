@@ -32,7 +32,11 @@ struct Call {
     worker: Arc<Worker>,
 }
 
-pub(super) fn start(request: Request<RecvStream>, respond: SendResponse<Bytes>, worker: &Arc<Worker>) {
+pub(super) fn start(
+    request: Request<RecvStream>,
+    respond: SendResponse<Bytes>,
+    worker: &Arc<Worker>,
+) {
     let headers = request.headers();
     let call = Call {
         respond,
@@ -54,7 +58,11 @@ impl Call {
         let decider = &self.worker.decider;
         let caller_left = poll_fn(|context| self.respond.poll_reset(context).map(drop));
         let answer = match RateLimitRequest::decode(message) {
-            Ok(request) => decider.decide(request, self.timeout, self.span, caller_left).await,
+            Ok(request) => {
+                decider
+                    .decide(request, self.timeout, self.span, caller_left)
+                    .await
+            }
             Err(error) => Err(decider.invalid(error.to_string())),
         };
         // An error means that the caller has gone.
@@ -62,7 +70,10 @@ impl Call {
     }
 
     async fn wait_for_message(self, mut reader: Reader, so_far: Option<Result<Bytes, Unread>>) {
-        let (decider, read_timeout) = (&self.worker.decider, self.worker.shared.connections.read_timeout);
+        let (decider, read_timeout) = (
+            &self.worker.decider,
+            self.worker.shared.connections.read_timeout,
+        );
         let message = match so_far {
             Some(message) => Ok(message),
             None => timeout(read_timeout, reader.read()).await,
@@ -70,7 +81,9 @@ impl Call {
         match message.unwrap_or(Err(Unread::Invalid("the message is too slow"))) {
             Ok(message) => self.answer(message).await,
             Err(Unread::Cancelled) => {}
-            Err(Unread::Invalid(reason)) => drop(send(self.respond, Err(decider.invalid(reason.to_owned())))),
+            Err(Unread::Invalid(reason)) => {
+                drop(send(self.respond, Err(decider.invalid(reason.to_owned()))))
+            }
             Err(Unread::Oversized) => {
                 let _ = send(self.respond, Ok(decider.refuse_oversized()));
                 // Resetting the stream while the caller is still sending could cost it the answer.
@@ -94,13 +107,19 @@ fn caller_timeout(headers: &HeaderMap) -> Option<Duration> {
     })
 }
 
-fn send(mut respond: SendResponse<Bytes>, answer: Result<RateLimitResponse, Status>) -> Result<(), h2::Error> {
+fn send(
+    mut respond: SendResponse<Bytes>,
+    answer: Result<RateLimitResponse, Status>,
+) -> Result<(), h2::Error> {
     let response = match answer {
         Ok(response) => response,
         Err(status) => return respond.send_response(status.into_http(), true).map(drop),
     };
     let (mut head, mut trailers) = (Response::new(()), HeaderMap::with_capacity(1));
-    head.headers_mut().insert(CONTENT_TYPE, const { HeaderValue::from_static("application/grpc") });
+    head.headers_mut().insert(
+        CONTENT_TYPE,
+        const { HeaderValue::from_static("application/grpc") },
+    );
     trailers.insert(&GRPC_STATUS, const { HeaderValue::from_static("0") });
     let mut stream = respond.send_response(head, false)?;
     stream.send_data(frame(&response), false)?;

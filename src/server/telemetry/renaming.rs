@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use metrics::{Counter, Gauge, Histogram, HistogramFn, Key, KeyName, Label, Metadata, Recorder, SharedString, Unit};
+use metrics::{
+    Counter, Gauge, Histogram, HistogramFn, Key, KeyName, Label, Metadata, Recorder, SharedString,
+    Unit,
+};
 use metrics_util::layers::FanoutBuilder;
 
 use super::{MetricsSettings, StatsdProtocol};
@@ -44,13 +47,17 @@ static ALIASES: [Alias; 8] = [
 ];
 
 fn label<'k>(key: &'k Key, name: &str) -> Option<&'k str> {
-    key.labels().find(|label| label.key() == name).map(Label::value)
+    key.labels()
+        .find(|label| label.key() == name)
+        .map(Label::value)
 }
 
 /// A series may add to two of upstream's: the total of its kind, and one for its result. Each needs a recorder.
 fn alias(key: &Key, by_result: bool) -> Option<&'static Alias> {
     let result = label(key, "result").filter(|_| by_result);
-    ALIASES.iter().find(|alias| alias.ours == key.name() && alias.result == result && result.is_some() == by_result)
+    ALIASES.iter().find(|alias| {
+        alias.ours == key.name() && alias.result == result && result.is_some() == by_result
+    })
 }
 
 pub(super) fn prometheus(
@@ -60,18 +67,37 @@ pub(super) fn prometheus(
     upstream_scale: f64,
 ) -> FanoutBuilder {
     let recorder = Arc::new(recorder);
-    for by_result in [false, true].into_iter().filter(|_| settings.upstream_names) {
+    for by_result in [false, true]
+        .into_iter()
+        .filter(|_| settings.upstream_names)
+    {
         let rename = move |key: &Key| {
             let alias = alias(key, by_result)?;
-            Some(Key::from_parts(alias.prometheus, alias.label.iter().map(Label::from).collect::<Vec<_>>()))
+            Some(Key::from_parts(
+                alias.prometheus,
+                alias.label.iter().map(Label::from).collect::<Vec<_>>(),
+            ))
         };
-        exporters = exporters.add_recorder(Renaming { inner: recorder.clone(), rename, scale: upstream_scale });
+        exporters = exporters.add_recorder(Renaming {
+            inner: recorder.clone(),
+            rename,
+            scale: upstream_scale,
+        });
     }
     let rename = |key: &Key| {
-        let labels = key.labels().filter(|label| label.key() != UPSTREAM_PATH_LABEL);
-        Some(Key::from_parts(key.name_shared(), labels.cloned().collect::<Vec<_>>()))
+        let labels = key
+            .labels()
+            .filter(|label| label.key() != UPSTREAM_PATH_LABEL);
+        Some(Key::from_parts(
+            key.name_shared(),
+            labels.cloned().collect::<Vec<_>>(),
+        ))
     };
-    exporters.add_recorder(Renaming { inner: recorder, rename, scale: 1.0 })
+    exporters.add_recorder(Renaming {
+        inner: recorder,
+        rename,
+        scale: 1.0,
+    })
 }
 
 pub(super) fn statsd(
@@ -79,21 +105,41 @@ pub(super) fn statsd(
     recorder: impl Recorder + Send + Sync + 'static,
     settings: &MetricsSettings,
 ) -> FanoutBuilder {
-    let (recorder, dogstatsd) = (Arc::new(recorder), settings.statsd.protocol == StatsdProtocol::Dogstatsd);
+    let (recorder, dogstatsd) = (
+        Arc::new(recorder),
+        settings.statsd.protocol == StatsdProtocol::Dogstatsd,
+    );
     // Plain StatsD has no tags, so upstream spells them out at the end of each name.
     let tags = settings.statsd.tags.iter().filter(|_| !dogstatsd);
-    let suffix: String = tags.map(|(key, value)| format!(".__{key}={value}")).collect();
+    let suffix: String = tags
+        .map(|(key, value)| format!(".__{key}={value}"))
+        .collect();
     if !settings.upstream_names {
         let rename = move |key: &Key| {
-            let values = key.labels().map(|label| label.value().replace([':', '|', ',', '.', ' ', '#', '@'], "_"));
+            let values = key.labels().map(|label| {
+                label
+                    .value()
+                    .replace([':', '|', ',', '.', ' ', '#', '@'], "_")
+            });
             Some(if dogstatsd {
-                let labels = key.labels().zip(values).map(|(label, value)| Label::new(label.key().to_owned(), value));
+                let labels = key
+                    .labels()
+                    .zip(values)
+                    .map(|(label, value)| Label::new(label.key().to_owned(), value));
                 Key::from_parts(key.name_shared(), labels.collect::<Vec<_>>())
             } else {
-                Key::from_name(values.fold(key.name().to_owned(), |name, value| format!("{name}.{value}")) + &suffix)
+                Key::from_name(
+                    values.fold(key.name().to_owned(), |name, value| {
+                        format!("{name}.{value}")
+                    }) + &suffix,
+                )
             })
         };
-        return exporters.add_recorder(Renaming { inner: recorder, rename, scale: 1.0 });
+        return exporters.add_recorder(Renaming {
+            inner: recorder,
+            rename,
+            scale: 1.0,
+        });
     }
     for by_result in [false, true] {
         let suffix = suffix.clone();
@@ -108,7 +154,11 @@ pub(super) fn statsd(
             Some(Key::from_name(name + &suffix))
         };
         // StatsD's times are in milliseconds.
-        exporters = exporters.add_recorder(Renaming { inner: recorder.clone(), rename, scale: 1e3 });
+        exporters = exporters.add_recorder(Renaming {
+            inner: recorder.clone(),
+            rename,
+            scale: 1e3,
+        });
     }
     exporters
 }
@@ -128,7 +178,9 @@ impl<R: Recorder, F: Fn(&Key) -> Option<Key>> Recorder for Renaming<R, F> {
     fn describe_histogram(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
 
     fn register_counter(&self, key: &Key, metadata: &Metadata<'_>) -> Counter {
-        (self.rename)(key).map_or_else(Counter::noop, |key| self.inner.register_counter(&key, metadata))
+        (self.rename)(key).map_or_else(Counter::noop, |key| {
+            self.inner.register_counter(&key, metadata)
+        })
     }
 
     fn register_gauge(&self, key: &Key, metadata: &Metadata<'_>) -> Gauge {
@@ -136,8 +188,12 @@ impl<R: Recorder, F: Fn(&Key) -> Option<Key>> Recorder for Renaming<R, F> {
     }
 
     fn register_histogram(&self, key: &Key, metadata: &Metadata<'_>) -> Histogram {
-        let scaled =
-            |key| Histogram::from_arc(Arc::new(Scaled(self.inner.register_histogram(&key, metadata), self.scale)));
+        let scaled = |key| {
+            Histogram::from_arc(Arc::new(Scaled(
+                self.inner.register_histogram(&key, metadata),
+                self.scale,
+            )))
+        };
         (self.rename)(key).map_or_else(Histogram::noop, scaled)
     }
 }

@@ -61,12 +61,21 @@ impl Traces {
         if !settings.enabled {
             return Ok(None);
         }
-        ensure!((0.0..=1.0).contains(&settings.sample_ratio), "tracing.sample_ratio must be from 0 to 1");
+        ensure!(
+            (0.0..=1.0).contains(&settings.sample_ratio),
+            "tracing.sample_ratio must be from 0 to 1"
+        );
         // An empty endpoint leaves the choice to the variables.
         let endpoint = settings.endpoint.clone().unwrap_or_default();
         let exporter = match settings.protocol {
-            OtlpProtocol::Grpc => SpanExporter::builder().with_tonic().with_endpoint(endpoint).build(),
-            OtlpProtocol::Http => SpanExporter::builder().with_http().with_endpoint(endpoint).build(),
+            OtlpProtocol::Grpc => SpanExporter::builder()
+                .with_tonic()
+                .with_endpoint(endpoint)
+                .build(),
+            OtlpProtocol::Http => SpanExporter::builder()
+                .with_http()
+                .with_endpoint(endpoint)
+                .build(),
         }?;
         let optional = [
             ("service.namespace", &settings.service_namespace),
@@ -74,10 +83,16 @@ impl Traces {
         ];
         let resource = Resource::builder()
             .with_service_name(settings.service_name.clone())
-            .with_attributes(optional.into_iter().filter_map(|(key, value)| Some(KeyValue::new(key, value.clone()?))));
+            .with_attributes(
+                optional
+                    .into_iter()
+                    .filter_map(|(key, value)| Some(KeyValue::new(key, value.clone()?))),
+            );
         let provider = SdkTracerProvider::builder()
             .with_batch_exporter(exporter)
-            .with_sampler(Sampler::ParentBased(Box::new(Sampler::TraceIdRatioBased(settings.sample_ratio))))
+            .with_sampler(Sampler::ParentBased(Box::new(Sampler::TraceIdRatioBased(
+                settings.sample_ratio,
+            ))))
             .with_resource(resource.build())
             .build();
         // Of a caller that sends both B3 and W3C headers, the second wins.
@@ -85,18 +100,30 @@ impl Traces {
             Box::new(opentelemetry_propagator_b3::Propagator::new()),
             Box::new(TraceContextPropagator::new()),
         ]);
-        Ok(Some(Arc::new(Self { tracer: provider.tracer("penstock"), provider, propagator })))
+        Ok(Some(Arc::new(Self {
+            tracer: provider.tracer("penstock"),
+            provider,
+            propagator,
+        })))
     }
 
     pub(in crate::server) fn start(&self, headers: &http::HeaderMap) -> Box<Span> {
-        let span = self.tracer.span_builder("envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit");
+        let span = self
+            .tracer
+            .span_builder("envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit");
         let caller = self.propagator.extract(&Headers(headers));
-        Box::new(Span(span.with_kind(SpanKind::Server).start_with_context(&self.tracer, &caller)))
+        Box::new(Span(
+            span.with_kind(SpanKind::Server)
+                .start_with_context(&self.tracer, &caller),
+        ))
     }
 
     /// Blocks while the last spans are sent.
     pub fn flush(&self) {
-        if let Err(error) = self.provider.shutdown_with_timeout(std::time::Duration::from_secs(1)) {
+        if let Err(error) = self
+            .provider
+            .shutdown_with_timeout(std::time::Duration::from_secs(1))
+        {
             tracing::warn!(%error, "the last spans were not exported");
         }
     }
@@ -110,7 +137,10 @@ impl Span {
         if !span.is_recording() {
             return;
         }
-        span.set_attribute(KeyValue::new("ratelimit.domain", printable(&request.domain, 128)));
+        span.set_attribute(KeyValue::new(
+            "ratelimit.domain",
+            printable(&request.domain, 128),
+        ));
         span.set_attribute(KeyValue::new(
             "ratelimit.descriptors",
             i64::try_from(request.descriptors.len()).unwrap_or_default(),
@@ -119,7 +149,10 @@ impl Span {
             Ok(verdict) => {
                 span.set_attribute(KeyValue::new("ratelimit.allowed", verdict.is_allowed()));
                 span.set_attributes(
-                    verdict.refusal.iter().map(|refusal| KeyValue::new("ratelimit.refused_by", refusal.rule.clone())),
+                    verdict
+                        .refusal
+                        .iter()
+                        .map(|refusal| KeyValue::new("ratelimit.refused_by", refusal.rule.clone())),
                 );
             }
             Err(error) => span.set_status(Status::error(error.to_string())),

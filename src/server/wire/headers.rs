@@ -52,12 +52,26 @@ impl Default for ResponseSettings {
 impl ResponseSettings {
     /// A name that is no header name. Envoy would pass it to clients unchecked.
     pub fn invalid_header_name(&self) -> Option<&String> {
-        let names = [&self.limit_header, &self.remaining_header, &self.reset_header];
-        names.into_iter().find(|name| http::HeaderName::try_from(*name).is_err())
+        let names = [
+            &self.limit_header,
+            &self.remaining_header,
+            &self.reset_header,
+        ];
+        names
+            .into_iter()
+            .find(|name| http::HeaderName::try_from(*name).is_err())
     }
 
     pub(super) fn headers_for(&self, verdict: &Verdict, mut add: impl FnMut(&str, String)) {
-        let Some(Limited { limit, name, standing, .. }) = verdict.headline() else { return };
+        let Some(Limited {
+            limit,
+            name,
+            standing,
+            ..
+        }) = verdict.headline()
+        else {
+            return;
+        };
         let reset = whole_seconds(standing.reset_after);
         match self.headers {
             HeaderStyle::None => return,
@@ -67,11 +81,20 @@ impl ResponseSettings {
                 add(&self.reset_header, reset.to_string());
             }
             HeaderStyle::Ietf => {
-                let name =
-                    if name.is_empty() { format!("{}-per-{}", limit.count, limit.period) } else { field_string(name) };
+                let name = if name.is_empty() {
+                    format!("{}-per-{}", limit.count, limit.period)
+                } else {
+                    field_string(name)
+                };
                 let window = whole_seconds(limit.period.micros());
-                add("RateLimit-Policy", format!("\"{name}\";q={};w={window}", limit.count));
-                add("RateLimit", format!("\"{name}\";r={};t={reset}", standing.remaining));
+                add(
+                    "RateLimit-Policy",
+                    format!("\"{name}\";q={};w={window}", limit.count),
+                );
+                add(
+                    "RateLimit",
+                    format!("\"{name}\";r={};t={reset}", standing.remaining),
+                );
             }
         }
         if self.retry_after && !verdict.is_allowed() {

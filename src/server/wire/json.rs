@@ -13,7 +13,10 @@ use super::proto::{RateLimitDescriptor, RateLimitRequest, RateLimitResponse};
 use crate::text::quoted;
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "an object with a domain and descriptors")]
+#[serde(
+    deny_unknown_fields,
+    expecting = "an object with a domain and descriptors"
+)]
 struct RequestIn {
     domain: Option<String>,
     descriptors: Option<Vec<DescriptorIn>>,
@@ -40,7 +43,10 @@ struct EntryIn {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "an object with requestsPerUnit and a unit")]
+#[serde(
+    deny_unknown_fields,
+    expecting = "an object with requestsPerUnit and a unit"
+)]
 struct OverrideIn {
     #[serde(alias = "requestsPerUnit")]
     requests_per_unit: Option<Count<u32>>,
@@ -59,9 +65,14 @@ impl<'de, T: TryFrom<u64>> Deserialize<'de> for Count<T> {
             other => other.to_string(),
         };
         // A double prints as digits alone if it is whole.
-        let count = text.parse::<u64>().ok().or_else(|| text.parse::<f64>().ok()?.to_string().parse().ok());
+        let count = text
+            .parse::<u64>()
+            .ok()
+            .or_else(|| text.parse::<f64>().ok()?.to_string().parse().ok());
         let count = count.and_then(|count| T::try_from(count).ok());
-        count.map(Self).ok_or_else(|| D::Error::custom(format!("{} is not a whole number in range", quoted(text))))
+        count.map(Self).ok_or_else(|| {
+            D::Error::custom(format!("{} is not a whole number in range", quoted(text)))
+        })
     }
 }
 
@@ -71,22 +82,35 @@ struct UnitIn(i32);
 impl<'de> Deserialize<'de> for UnitIn {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let unit = Value::deserialize(deserializer)?;
-        let named = unit.as_str().and_then(RateLimitUnit::from_str_name).map(i32::from);
+        let named = unit
+            .as_str()
+            .and_then(RateLimitUnit::from_str_name)
+            .map(i32::from);
         let number = named.or_else(|| unit.as_i64()?.try_into().ok());
-        number.map(Self).ok_or_else(|| D::Error::custom("a unit is SECOND, MINUTE, HOUR, DAY, MONTH or YEAR"))
+        number
+            .map(Self)
+            .ok_or_else(|| D::Error::custom("a unit is SECOND, MINUTE, HOUR, DAY, MONTH or YEAR"))
     }
 }
 
 pub fn request_from_json(json: &[u8]) -> serde_json::Result<RateLimitRequest> {
     let text = |text: Option<String>| text.unwrap_or_default().into();
-    let entry = |entry: EntryIn| Entry { key: text(entry.key), value: text(entry.value) };
+    let entry = |entry: EntryIn| Entry {
+        key: text(entry.key),
+        value: text(entry.value),
+    };
     let limit = |limit: OverrideIn| RateLimitOverride {
         requests_per_unit: limit.requests_per_unit.map_or(0, |count| count.0),
         unit: limit.unit.map_or(0, |unit| unit.0),
         unit_multiplier: limit.unit_multiplier.map(|count| count.0),
     };
     let descriptor = |descriptor: DescriptorIn| RateLimitDescriptor {
-        entries: descriptor.entries.unwrap_or_default().into_iter().map(entry).collect(),
+        entries: descriptor
+            .entries
+            .unwrap_or_default()
+            .into_iter()
+            .map(entry)
+            .collect(),
         limit: descriptor.limit.map(limit),
         hits_addend: descriptor.hits_addend.map(|count| count.0),
         is_negative_hits: descriptor.is_negative_hits == Some(true),
@@ -94,7 +118,12 @@ pub fn request_from_json(json: &[u8]) -> serde_json::Result<RateLimitRequest> {
     let request: RequestIn = serde_json::from_slice(json)?;
     Ok(RateLimitRequest {
         domain: text(request.domain),
-        descriptors: request.descriptors.unwrap_or_default().into_iter().map(descriptor).collect(),
+        descriptors: request
+            .descriptors
+            .unwrap_or_default()
+            .into_iter()
+            .map(descriptor)
+            .collect(),
         hits_addend: request.hits_addend.map_or(0, |count| count.0),
     })
 }
@@ -168,8 +197,13 @@ pub fn response_to_json(response: &RateLimitResponse) -> serde_json::Result<Vec<
             duration_until_reset: status.duration_until_reset.map(DurationOut),
         }
     }
-    let headers =
-        response.response_headers_to_add.iter().map(|header| HeaderOut { key: &header.key, value: &header.value });
+    let headers = response
+        .response_headers_to_add
+        .iter()
+        .map(|header| HeaderOut {
+            key: &header.key,
+            value: &header.value,
+        });
     let response = ResponseOut {
         overall_code: response.overall_code().as_str_name(),
         statuses: response.statuses.iter().map(status).collect(),

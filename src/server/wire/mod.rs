@@ -18,28 +18,53 @@ use crate::algorithm::Unit;
 pub mod proto {
     include!(concat!(env!("OUT_DIR"), "/proto.rs"));
 
-    pub use envoy::extensions::common::ratelimit::v3::{RateLimitDescriptor, rate_limit_descriptor};
+    pub use envoy::extensions::common::ratelimit::v3::{
+        RateLimitDescriptor, rate_limit_descriptor,
+    };
     pub use envoy::service::ratelimit::v3::rate_limit_service_client::RateLimitServiceClient;
-    pub use envoy::service::ratelimit::v3::{RateLimitRequest, RateLimitResponse, rate_limit_response};
+    pub use envoy::service::ratelimit::v3::{
+        RateLimitRequest, RateLimitResponse, rate_limit_response,
+    };
 }
 
-pub(super) const FILE_DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/rate_limit.bin"));
+pub(super) const FILE_DESCRIPTORS: &[u8] =
+    include_bytes!(concat!(env!("OUT_DIR"), "/rate_limit.bin"));
 
 /// By their numbers from 1, which all three unit enums share.
-const UNITS: [Unit; 7] = [Unit::Second, Unit::Minute, Unit::Hour, Unit::Day, Unit::Month, Unit::Year, Unit::Week];
+const UNITS: [Unit; 7] = [
+    Unit::Second,
+    Unit::Minute,
+    Unit::Hour,
+    Unit::Day,
+    Unit::Month,
+    Unit::Year,
+    Unit::Week,
+];
 
 pub fn unit_from_number(number: i32) -> Option<Unit> {
-    UNITS.into_iter().zip(1..).find_map(|(unit, known)| (known == number).then_some(unit))
+    UNITS
+        .into_iter()
+        .zip(1..)
+        .find_map(|(unit, known)| (known == number).then_some(unit))
 }
 
 fn unit_number(unit: Unit) -> i32 {
-    UNITS.into_iter().zip(1..).find_map(|(known, number)| (known == unit).then_some(number)).unwrap_or_default()
+    UNITS
+        .into_iter()
+        .zip(1..)
+        .find_map(|(known, number)| (known == unit).then_some(number))
+        .unwrap_or_default()
 }
 
 /// A period as a multiplier and a unit's number. One that is no whole number of seconds has neither.
 fn period_fields(period: Option<crate::algorithm::Period>) -> (Option<u32>, i32) {
     let units = period.and_then(crate::algorithm::Period::in_units);
-    units.map_or((None, 0), |(multiplier, unit)| ((multiplier != 1).then(|| saturate(multiplier)), unit_number(unit)))
+    units.map_or((None, 0), |(multiplier, unit)| {
+        (
+            (multiplier != 1).then(|| saturate(multiplier)),
+            unit_number(unit),
+        )
+    })
 }
 
 fn saturate(count: u64) -> u32 {

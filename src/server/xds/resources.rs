@@ -11,12 +11,16 @@ use crate::server::wire::proto::ratelimit::config::ratelimit::v3::{
 use crate::server::wire::{to_json, unit_from_number};
 use crate::text::printable;
 
-pub(super) const TYPE_URL: &str = "type.googleapis.com/ratelimit.config.ratelimit.v3.RateLimitConfig";
+pub(super) const TYPE_URL: &str =
+    "type.googleapis.com/ratelimit.config.ratelimit.v3.RateLimitConfig";
 
 pub(super) fn load(response: DiscoveryResponse, defaults: &Defaults) -> Loaded {
     let (mut files, mut diagnostics) = (Vec::new(), Diagnostics::default());
     for (index, resource) in response.resources.iter().enumerate() {
-        match RateLimitConfig::decode(&resource.value[..]).ok().filter(|_| resource.type_url == TYPE_URL) {
+        match RateLimitConfig::decode(&resource.value[..])
+            .ok()
+            .filter(|_| resource.type_url == TYPE_URL)
+        {
             Some(config) => files.push(FileSpec {
                 name: format!("xDS resource {}", config.name).into(),
                 domain: Some(config.domain),
@@ -25,13 +29,22 @@ pub(super) fn load(response: DiscoveryResponse, defaults: &Defaults) -> Loaded {
             }),
             None => {
                 diagnostics.enter(&format!("xDS resource {}", index + 1).into());
-                diagnostics.error(Default::default(), "this is not a RateLimitConfig", format!("send {TYPE_URL}"));
+                diagnostics.error(
+                    Default::default(),
+                    "this is not a RateLimitConfig",
+                    format!("send {TYPE_URL}"),
+                );
             }
         }
     }
     // Control planes send resources in any order, and order decides among wildcards.
     files.sort_by(|left, right| left.name.cmp(&right.name));
-    Policy::compile(files, defaults, format!("xds:{}", printable(&response.version_info, 64)), diagnostics)
+    Policy::compile(
+        files,
+        defaults,
+        format!("xds:{}", printable(&response.version_info, 64)),
+        diagnostics,
+    )
 }
 
 fn node(descriptor: RateLimitDescriptor) -> NodeSpec {
@@ -54,7 +67,15 @@ fn limit(policy: RateLimitPolicy) -> LimitSpec {
         requests_per_unit: Some(policy.requests_per_unit.into()),
         unit: unit_from_number(policy.unit),
         unlimited: Some(policy.unlimited),
-        replaces: Some(policy.replaces.into_iter().map(|replaced| ReplacesSpec { name: replaced.name }).collect()),
+        replaces: Some(
+            policy
+                .replaces
+                .into_iter()
+                .map(|replaced| ReplacesSpec {
+                    name: replaced.name,
+                })
+                .collect(),
+        ),
         ..LimitSpec::default()
     }
 }

@@ -28,9 +28,18 @@ impl Document for Html {
         }
     }
 
-    fn table<const N: usize>(&mut self, header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
+    fn table<const N: usize>(
+        &mut self,
+        header: [&str; N],
+        rows: impl IntoIterator<Item = [String; N]>,
+    ) {
         let head = header.map(|cell| element("th", cell)).concat();
-        let row = |cells: [String; N]| format!("<tr>{}</tr>\n", cells.map(|cell| element("td", &cell)).concat());
+        let row = |cells: [String; N]| {
+            format!(
+                "<tr>{}</tr>\n",
+                cells.map(|cell| element("td", &cell)).concat()
+            )
+        };
         let rows: String = rows.into_iter().map(row).collect();
         self.body += &format!(
             "<div class=\"card scroll\"><table><thead><tr>{head}</tr></thead>\n<tbody>{rows}</tbody></table></div>\n"
@@ -59,5 +68,10 @@ impl Document for Html {
 }
 
 fn element(name: &str, text: &str) -> String {
-    format!("<{name}>{}</{name}>", text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"))
+    format!(
+        "<{name}>{}</{name}>",
+        text.replace('&', "&amp;")
+            .replace('<', "&lt;")
+            .replace('>', "&gt;")
+    )
 }

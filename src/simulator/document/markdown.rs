@@ -13,14 +13,22 @@ impl Document for Markdown {
     }
 
     fn list(&mut self, items: impl IntoIterator<Item = String>) {
-        let list: String = items.into_iter().map(|item| format!("- {}\n", escaped(&item))).collect();
+        let list: String = items
+            .into_iter()
+            .map(|item| format!("- {}\n", escaped(&item)))
+            .collect();
         if !list.is_empty() {
             self.0 += &(list + "\n");
         }
     }
 
-    fn table<const N: usize>(&mut self, header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
-        let line = |cells: [String; N]| format!("| {} |\n", cells.map(|cell| escaped(&cell)).join(" | "));
+    fn table<const N: usize>(
+        &mut self,
+        header: [&str; N],
+        rows: impl IntoIterator<Item = [String; N]>,
+    ) {
+        let line =
+            |cells: [String; N]| format!("| {} |\n", cells.map(|cell| escaped(&cell)).join(" | "));
         let head = [header, ["---"; N]].map(|cells| cells.map(str::to_owned));
         self.0.extend(head.into_iter().chain(rows).map(line));
         self.0.push('\n');
@@ -38,7 +46,10 @@ fn escaped(text: &str) -> String {
         let (before, after) = (&text[..index], &text[index + character.len_utf8()..]);
         let is_markup = match character {
             // Inside a word it is not emphasis.
-            '_' => !(before.ends_with(char::is_alphanumeric) && after.starts_with(char::is_alphanumeric)),
+            '_' => {
+                !(before.ends_with(char::is_alphanumeric)
+                    && after.starts_with(char::is_alphanumeric))
+            }
             ':' => after.starts_with("//"),
             '.' => before.ends_with("www"),
             _ => r"\`*[]<>|&~#@$".contains(character),

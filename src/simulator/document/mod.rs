@@ -26,7 +26,11 @@ pub trait Document: Default {
     /// Nothing, if there are no items.
     fn list(&mut self, items: impl IntoIterator<Item = String>);
 
-    fn table<const N: usize>(&mut self, header: [&str; N], rows: impl IntoIterator<Item = [String; N]>);
+    fn table<const N: usize>(
+        &mut self,
+        header: [&str; N],
+        rows: impl IntoIterator<Item = [String; N]>,
+    );
 
     /// A format without pictures leaves it undrawn.
     fn timeline(&mut self, _draw: impl FnOnce() -> Timeline) {}

@@ -48,7 +48,12 @@ pub struct Site {
 impl Default for Site {
     fn default() -> Self {
         let local = |port| SocketAddr::from(([127, 0, 0, 1], port));
-        Self { header: None, listen: local(10_000), backend: local(9_000), grpc: local(8_081) }
+        Self {
+            header: None,
+            listen: local(10_000),
+            backend: local(9_000),
+            grpc: local(8_081),
+        }
     }
 }
 
@@ -66,14 +71,30 @@ pub struct File {
 }
 
 impl Target {
-    pub const ALL: [Self; 4] = [Self::Penstock, Self::EnvoyLocal, Self::Nginx, Self::RedisCell];
+    pub const ALL: [Self; 4] = [
+        Self::Penstock,
+        Self::EnvoyLocal,
+        Self::Nginx,
+        Self::RedisCell,
+    ];
 
-    pub fn generate(self, allowance: &Allowance, algorithm: Algorithm, site: &Site) -> Result<Configuration> {
+    pub fn generate(
+        self,
+        allowance: &Allowance,
+        algorithm: Algorithm,
+        site: &Site,
+    ) -> Result<Configuration> {
         let limit = allowance.usable_under(algorithm)?;
         if let Some(header) = &site.header {
-            let is_plain =
-                !header.is_empty() && header.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
-            ensure!(is_plain, "the header name {} may hold only letters, digits and hyphens", quoted(header));
+            let is_plain = !header.is_empty()
+                && header
+                    .bytes()
+                    .all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+            ensure!(
+                is_plain,
+                "the header name {} may hold only letters, digits and hyphens",
+                quoted(header)
+            );
         }
         let mut configuration = match self {
             Self::Penstock => envoy::with_penstock(&limit, site),
@@ -81,12 +102,26 @@ impl Target {
             Self::Nginx => nginx::limit_req(&limit, site),
             Self::RedisCell => redis_cell::throttle(&limit)?,
         };
-        let unused_burst = (limit.capacity != allowance.capacity())
-            .then(|| format!("A {algorithm} has no burst, so the capacity is the limit, {}.", limit.count));
-        configuration.notes.splice(0..0, self.algorithm_note(&limit).into_iter().chain(unused_burst));
-        let notes: String = configuration.notes.iter().map(|note| format!("# Note: {note}\n")).collect();
+        let unused_burst = (limit.capacity != allowance.capacity()).then(|| {
+            format!(
+                "A {algorithm} has no burst, so the capacity is the limit, {}.",
+                limit.count
+            )
+        });
+        configuration.notes.splice(
+            0..0,
+            self.algorithm_note(&limit).into_iter().chain(unused_burst),
+        );
+        let notes: String = configuration
+            .notes
+            .iter()
+            .map(|note| format!("# Note: {note}\n"))
+            .collect();
         for (index, File { name, text }) in configuration.files.iter_mut().enumerate() {
-            *text = format!("# {name}: {limit}\n{}{text}", if index == 0 { &notes } else { "" });
+            *text = format!(
+                "# {name}: {limit}\n{}{text}",
+                if index == 0 { &notes } else { "" }
+            );
         }
         Ok(configuration)
     }
@@ -95,9 +130,10 @@ impl Target {
         match (self, limit.algorithm) {
             (Self::Penstock, _) | (_, Algorithm::Gcra | Algorithm::TokenBucket) => None,
             (Self::Nginx, Algorithm::LeakyBucket) => None,
-            (_, Algorithm::LeakyBucket) => {
-                Some("Not exact: the same requests pass, but at once. This target cannot delay them.".to_owned())
-            }
+            (_, Algorithm::LeakyBucket) => Some(
+                "Not exact: the same requests pass, but at once. This target cannot delay them."
+                    .to_owned(),
+            ),
             (_, window) => Some(format!(
                 "Not exact: this target has no {window}. Its bucket admits up to {} in one period.",
                 limit.capacity + limit.count - 1
@@ -112,5 +148,8 @@ fn in_whole(unit: Micros, limit: &Limit) -> (u64, u64) {
     while rest > 0 {
         (common, rest) = (rest, common % rest);
     }
-    (limit.count.saturating_mul(unit / common), limit.period.micros() / common)
+    (
+        limit.count.saturating_mul(unit / common),
+        limit.period.micros() / common,
+    )
 }

@@ -6,7 +6,12 @@ use crate::clock::SECOND;
 use crate::simulator::words::decimal;
 
 pub(super) fn limit_req(limit: &Limit, site: &Site) -> Configuration {
-    let Site { header, listen, backend, .. } = site;
+    let Site {
+        header,
+        listen,
+        backend,
+        ..
+    } = site;
     let key = match header {
         Some(name) => format!("$http_{}", name.to_ascii_lowercase().replace('-', "_")),
         None => "$binary_remote_addr".to_owned(),
@@ -34,13 +39,25 @@ server {{
 }}
 "
     );
-    let notes = inexact.into_iter().chain(["Each NGINX counts alone.".to_owned()]).collect();
-    Configuration { files: vec![File { name: "limit_req.conf", text }], notes }
+    let notes = inexact
+        .into_iter()
+        .chain(["Each NGINX counts alone.".to_owned()])
+        .collect();
+    Configuration {
+        files: vec![File {
+            name: "limit_req.conf",
+            text,
+        }],
+        notes,
+    }
 }
 
 /// The nearest rate that is not higher, if there is one, and a note if it differs.
 fn rate(limit: &Limit) -> (String, Option<String>) {
-    let (per_second, period) = (u128::from(limit.count) * u128::from(SECOND), u128::from(limit.period.micros()));
+    let (per_second, period) = (
+        u128::from(limit.count) * u128::from(SECOND),
+        u128::from(limit.period.micros()),
+    );
     if per_second.is_multiple_of(period) {
         return (format!("{}r/s", per_second / period), None);
     }
@@ -54,7 +71,10 @@ fn rate(limit: &Limit) -> (String, Option<String>) {
             "takes only whole requests a second or a minute"
         };
         let actual = decimal(thousandths as f64 * period as f64 / 1e9, 3);
-        format!("Not exact: NGINX {cause}, so this refills {actual} per {}, not {}.", limit.period, limit.count)
+        format!(
+            "Not exact: NGINX {cause}, so this refills {actual} per {}, not {}.",
+            limit.period, limit.count
+        )
     });
     (format!("{per_minute}r/m"), note)
 }

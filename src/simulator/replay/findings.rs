@@ -76,7 +76,11 @@ impl Findings {
     }
 
     pub(super) fn set_span(&mut self, first: Micros, last: Micros) {
-        self.starts = first.try_into().ok().and_then(|at| Timestamp::from_microsecond(at).ok()).unwrap_or_default();
+        self.starts = first
+            .try_into()
+            .ok()
+            .and_then(|at| Timestamp::from_microsecond(at).ok())
+            .unwrap_or_default();
         (self.length, self.seconds) = (last - first, seconds(last - first));
     }
 }
@@ -92,24 +96,68 @@ impl Report for Findings {
                 self.refused,
                 percent(share(self.refused, self.requests))
             )),
-            (self.unmatched > 0)
-                .then(|| format!("{} matched no rule; --descriptor maps fields to keys.", self.unmatched)),
-            self.problems
-                .first()
-                .map(|first| format!("{} could not be read, starting with {first}.", count(self.unreadable, "line"))),
+            (self.unmatched > 0).then(|| {
+                format!(
+                    "{} matched no rule; --descriptor maps fields to keys.",
+                    self.unmatched
+                )
+            }),
+            self.problems.first().map(|first| {
+                format!(
+                    "{} could not be read, starting with {first}.",
+                    count(self.unreadable, "line")
+                )
+            }),
         ];
-        document.list(facts.into_iter().flatten().chain(self.notes.iter().cloned()));
-        let row = |RuleFindings { rule, limit, shadow, requests, refused, refused_share, .. }: &RuleFindings| {
-            let rule = if *shadow { format!("{rule} (shadow)") } else { rule.clone() };
-            [rule, limit.clone(), requests.to_string(), refused.to_string(), percent(*refused_share)]
+        document.list(
+            facts
+                .into_iter()
+                .flatten()
+                .chain(self.notes.iter().cloned()),
+        );
+        let row = |RuleFindings {
+                       rule,
+                       limit,
+                       shadow,
+                       requests,
+                       refused,
+                       refused_share,
+                       ..
+                   }: &RuleFindings| {
+            let rule = if *shadow {
+                format!("{rule} (shadow)")
+            } else {
+                rule.clone()
+            };
+            [
+                rule,
+                limit.clone(),
+                requests.to_string(),
+                refused.to_string(),
+                percent(*refused_share),
+            ]
         };
-        document.table(["Rule", "Limit", "Requests", "Refused", "Share"], self.rules.iter().map(row));
+        document.table(
+            ["Rule", "Limit", "Requests", "Refused", "Share"],
+            self.rules.iter().map(row),
+        );
         if self.rules.iter().any(|rule| !rule.callers.is_empty()) {
             document.heading("Most refused callers");
             let rows = self.rules.iter().flat_map(|rule| {
-                rule.callers.iter().map(|Caller { caller, refused, line }| {
-                    [rule.rule.clone(), refused.to_string(), line.to_string(), caller.clone()]
-                })
+                rule.callers.iter().map(
+                    |Caller {
+                         caller,
+                         refused,
+                         line,
+                     }| {
+                        [
+                            rule.rule.clone(),
+                            refused.to_string(),
+                            line.to_string(),
+                            caller.clone(),
+                        ]
+                    },
+                )
             });
             document.table(["Rule", "Refused", "First on line", "Caller"], rows);
         }

@@ -28,7 +28,9 @@ impl FromStr for DescriptorFields {
         let entry = |entry: &str| {
             let (key, source) = entry.split_once('=').unwrap_or((entry, entry));
             let (key, source) = match (key.trim(), source.trim()) {
-                ("" | ":", _) | (_, "") => return Err("write each entry as KEY=FIELD, KEY or KEY:=VALUE"),
+                ("" | ":", _) | (_, "") => {
+                    return Err("write each entry as KEY=FIELD, KEY or KEY:=VALUE");
+                }
                 (key, source) => match key.strip_suffix(':') {
                     Some(key) => (key, Source::Constant(source.to_owned().into())),
                     None => (key, Source::Field(source.to_owned())),
@@ -36,7 +38,10 @@ impl FromStr for DescriptorFields {
             };
             Ok((key.to_owned().into(), source))
         };
-        text.split(',').map(entry).collect::<Result<_, _>>().map(Self)
+        text.split(',')
+            .map(entry)
+            .collect::<Result<_, _>>()
+            .map(Self)
     }
 }
 
@@ -55,36 +60,69 @@ impl<'a> Mapping<'a> {
             (None, _) => None,
         };
         let domain = domain.ok_or_else(|| {
-            let names: Vec<_> = policy.domains().iter().take(8).map(|domain| quoted(&domain.name)).collect();
-            anyhow!("choose one of the policy's domains with --domain: {}", names.join(", "))
+            let names: Vec<_> = policy
+                .domains()
+                .iter()
+                .take(8)
+                .map(|domain| quoted(&domain.name))
+                .collect();
+            anyhow!(
+                "choose one of the policy's domains with --domain: {}",
+                names.join(", ")
+            )
         })?;
         let is_guessed = options.descriptors.is_empty();
-        let descriptors = if is_guessed { by_key_names(policy, domain) } else { options.descriptors.clone() };
+        let descriptors = if is_guessed {
+            by_key_names(policy, domain)
+        } else {
+            options.descriptors.clone()
+        };
         let most = Request::MAX_DESCRIPTORS;
-        ensure!(descriptors.len() <= most, "a request has at most {most} descriptors; choose some with --descriptor");
-        Ok(Self { domain, descriptors, is_guessed })
+        ensure!(
+            descriptors.len() <= most,
+            "a request has at most {most} descriptors; choose some with --descriptor"
+        );
+        Ok(Self {
+            domain,
+            descriptors,
+            is_guessed,
+        })
     }
 
     /// One for each entry that is not a constant.
     pub fn fields(&self) -> impl Iterator<Item = &str> {
-        self.descriptors.iter().flat_map(|descriptor| &descriptor.0).filter_map(|(_, source)| match source {
-            Source::Field(name) => Some(name.as_str()),
-            Source::Constant(_) => None,
-        })
+        self.descriptors
+            .iter()
+            .flat_map(|descriptor| &descriptor.0)
+            .filter_map(|(_, source)| match source {
+                Source::Field(name) => Some(name.as_str()),
+                Source::Constant(_) => None,
+            })
     }
 
     pub fn blank_request(&self) -> Request {
-        Request::new(&self.domain.name, vec![Descriptor::default(); self.descriptors.len()])
+        Request::new(
+            &self.domain.name,
+            vec![Descriptor::default(); self.descriptors.len()],
+        )
     }
 
     /// `values` follow [`Self::fields`]. As in Envoy, a descriptor that lacks a value is not sent.
-    pub fn fill(&self, request: &mut Request, mut values: impl Iterator<Item = Bytes>, cost: Option<u64>) {
+    pub fn fill(
+        &self,
+        request: &mut Request,
+        mut values: impl Iterator<Item = Bytes>,
+        cost: Option<u64>,
+    ) {
         for (descriptor, fields) in request.descriptors.iter_mut().zip(&self.descriptors) {
             descriptor.cost = cost;
             if descriptor.entries.is_empty() {
                 descriptor
                     .entries
-                    .extend(fields.0.iter().map(|(key, _)| Entry { key: key.clone(), value: Bytes::new() }));
+                    .extend(fields.0.iter().map(|(key, _)| Entry {
+                        key: key.clone(),
+                        value: Bytes::new(),
+                    }));
             }
             for (entry, (_, source)) in descriptor.entries.iter_mut().zip(&fields.0) {
                 entry.value = match source {
@@ -92,7 +130,11 @@ impl<'a> Mapping<'a> {
                     Source::Constant(value) => value.clone(),
                 };
             }
-            if descriptor.entries.iter().any(|entry| entry.value.is_empty()) {
+            if descriptor
+                .entries
+                .iter()
+                .any(|entry| entry.value.is_empty())
+            {
                 descriptor.entries.clear();
             }
         }
@@ -101,11 +143,16 @@ impl<'a> Mapping<'a> {
 
 /// Each sequence of keys that leads to a rule or an exemption.
 fn by_key_names(policy: &Policy, domain: &Domain) -> Vec<DescriptorFields> {
-    let ends =
-        policy.nodes().iter().filter(|node| node.domain == domain.index && (node.exempt || !node.rules.is_empty()));
+    let ends = policy
+        .nodes()
+        .iter()
+        .filter(|node| node.domain == domain.index && (node.exempt || !node.rules.is_empty()));
     let descriptors = ends.map(|end| {
         let keys = policy.lineage(end).into_iter().map(|node| &node.key);
-        DescriptorFields(keys.map(|key| (key.clone().into(), Source::Field(key.clone()))).collect())
+        DescriptorFields(
+            keys.map(|key| (key.clone().into(), Source::Field(key.clone())))
+                .collect(),
+        )
     });
     descriptors.collect::<IndexSet<_>>().into_iter().collect()
 }

@@ -70,14 +70,31 @@ pub enum Event<'a> {
     Progress { lines: u64, bytes: u64 },
 }
 
-pub fn replay(policy: &Policy, input: impl Read, options: &Options, tell: impl FnMut(Event)) -> Result<Findings> {
+pub fn replay(
+    policy: &Policy,
+    input: impl Read,
+    options: &Options,
+    tell: impl FnMut(Event),
+) -> Result<Findings> {
     let (mapping, mut findings) = (Mapping::new(policy, options)?, Findings::default());
     let log = Log::open(input, &mapping, options, &mut findings.notes)?;
-    let (mut tally, (batches, received)) = (Tally::new(policy, &mapping), sync_channel::<Vec<Record>>(1));
+    let (mut tally, (batches, received)) =
+        (Tally::new(policy, &mapping), sync_channel::<Vec<Record>>(1));
     // Reading and deciding take about as long as each other, so each gets a thread.
     std::thread::scope(|scope| {
-        scope.spawn(|| received.into_iter().flatten().for_each(|record| tally.decide(record)));
-        read(log, Reorder::new(options.reorder.micros()), batches, &mut findings, tell)
+        scope.spawn(|| {
+            received
+                .into_iter()
+                .flatten()
+                .for_each(|record| tally.decide(record))
+        });
+        read(
+            log,
+            Reorder::new(options.reorder.micros()),
+            batches,
+            &mut findings,
+            tell,
+        )
     })?;
     tally.finish(options, &mut findings);
     Ok(findings)
@@ -99,7 +116,10 @@ fn read(
                 }
                 readable += 1;
                 if readable.is_multiple_of(PROGRESS_EVERY) {
-                    tell(Event::Progress { lines: readable + findings.unreadable, bytes: log.bytes_read() });
+                    tell(Event::Progress {
+                        lines: readable + findings.unreadable,
+                        bytes: log.bytes_read(),
+                    });
                 }
             }
             Err(problem) => {

@@ -16,7 +16,11 @@ pub(super) struct Reorder {
 
 impl Reorder {
     pub fn new(tolerance: Micros) -> Self {
-        Self { tolerance, held: Vec::new(), sort_at: SMALLEST_BATCH }
+        Self {
+            tolerance,
+            held: Vec::new(),
+            sort_at: SMALLEST_BATCH,
+        }
     }
 
     /// Now and then returns the records that no later line should come before.
@@ -28,7 +32,10 @@ impl Reorder {
             return None;
         }
         self.sort();
-        let ready = self.held.partition_point(|held| held.at < settled).max(self.held.len().saturating_sub(MOST_HELD));
+        let ready = self
+            .held
+            .partition_point(|held| held.at < settled)
+            .max(self.held.len().saturating_sub(MOST_HELD));
         self.sort_at = 2 * (self.held.len() - ready) + SMALLEST_BATCH;
         Some(self.held.drain(..ready).collect())
     }

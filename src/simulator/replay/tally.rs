@@ -40,7 +40,9 @@ impl<'a> Tally<'a> {
             policy,
             mapping,
             // An eviction would change the verdicts.
-            store: MemoryStore::new(&MemorySettings { max_counters: usize::MAX }),
+            store: MemoryStore::new(&MemorySettings {
+                max_counters: usize::MAX,
+            }),
             request: mapping.blank_request(),
             first: Micros::MAX,
             now: 0,
@@ -56,17 +58,33 @@ impl<'a> Tally<'a> {
         }
     }
 
-    pub fn decide(&mut self, Record { line, at, values, cost }: Record) {
+    pub fn decide(
+        &mut self,
+        Record {
+            line,
+            at,
+            values,
+            cost,
+        }: Record,
+    ) {
         if at < self.now {
             (self.late, self.first_late_line) = (self.late + 1, self.first_late_line.min(line));
         }
         (self.first, self.now) = (self.first.min(at), self.now.max(at));
-        self.mapping.fill(&mut self.request, values.into_iter(), cost);
+        self.mapping
+            .fill(&mut self.request, values.into_iter(), cost);
         let plan = Plan::new(self.policy, &self.request, false);
-        let answers: Answers = self.store.decide(&plan.charges, self.now).into_iter().map(Answer::from).collect();
+        let answers: Answers = self
+            .store
+            .decide(&plan.charges, self.now)
+            .into_iter()
+            .map(Answer::from)
+            .collect();
         let ruling = plan.ruling(&answers);
         for (index, (charge, answer)) in plan.charges.iter().zip(&answers).enumerate() {
-            let Some(rule) = plan.origins[index].rule else { continue };
+            let Some(rule) = plan.origins[index].rule else {
+                continue;
+            };
             let outcome = Outcome::of(charge, answer, &ruling, false);
             self.outcomes[rule.index][outcome as usize] += 1;
             if matches!(outcome, Outcome::Denied | Outcome::ShadowDenied) {
@@ -90,21 +108,28 @@ impl<'a> Tally<'a> {
 
     pub fn finish(self, options: &Options, findings: &mut Findings) {
         let mut most_refused = self.callers.most_refused(options, &mut findings.notes);
-        let rules = self.policy.rules().filter(|(node, _)| node.domain == self.mapping.domain.index);
-        let rules = rules.filter(|(_, rule)| rule.limit.is_some()).map(|(node, rule)| {
-            let (summary, outcomes) = (self.policy.summarize(node, rule), self.outcomes[rule.index]);
-            let refused = outcomes[Outcome::Denied as usize] + outcomes[Outcome::ShadowDenied as usize];
-            let requests = outcomes.iter().sum();
-            RuleFindings {
-                rule: summary.label,
-                limit: summary.limit,
-                shadow: node.shadow,
-                requests,
-                refused,
-                refused_share: share(refused, requests),
-                callers: most_refused.remove(&rule.index).unwrap_or_default(),
-            }
-        });
+        let rules = self
+            .policy
+            .rules()
+            .filter(|(node, _)| node.domain == self.mapping.domain.index);
+        let rules = rules
+            .filter(|(_, rule)| rule.limit.is_some())
+            .map(|(node, rule)| {
+                let (summary, outcomes) =
+                    (self.policy.summarize(node, rule), self.outcomes[rule.index]);
+                let refused =
+                    outcomes[Outcome::Denied as usize] + outcomes[Outcome::ShadowDenied as usize];
+                let requests = outcomes.iter().sum();
+                RuleFindings {
+                    rule: summary.label,
+                    limit: summary.limit,
+                    shadow: node.shadow,
+                    requests,
+                    refused,
+                    refused_share: share(refused, requests),
+                    callers: most_refused.remove(&rule.index).unwrap_or_default(),
+                }
+            });
         findings.rules = rules.collect();
         findings.set_span(self.first, self.now);
         (findings.requests, findings.refused) = (self.requests, self.refused);
@@ -119,7 +144,10 @@ impl<'a> Tally<'a> {
             ));
         }
         if options.cost.is_some() && self.without_cost > 0 {
-            findings.notes.push(format!("{} had no cost, and counted as 1.", count(self.without_cost, "request")));
+            findings.notes.push(format!(
+                "{} had no cost, and counted as 1.",
+                count(self.without_cost, "request")
+            ));
         }
     }
 }

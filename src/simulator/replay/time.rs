@@ -50,12 +50,15 @@ impl FromStr for TimeFormat {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        match ["seconds", "milliseconds", "microseconds", "nanoseconds"].iter().position(|unit| *unit == text) {
+        match ["seconds", "milliseconds", "microseconds", "nanoseconds"]
+            .iter()
+            .position(|unit| *unit == text)
+        {
             Some(unit) => Ok(Self::Number(UNITS[unit])),
             None if text.contains('%') => Ok(Self::Pattern(text.to_owned())),
-            None => {
-                Err("write seconds, milliseconds, microseconds, nanoseconds, or a pattern such as '%d/%m/%Y %H:%M:%S'")
-            }
+            None => Err(
+                "write seconds, milliseconds, microseconds, nanoseconds, or a pattern such as '%d/%m/%Y %H:%M:%S'",
+            ),
         }
     }
 }
@@ -68,17 +71,29 @@ impl TimeFormat {
             Self::Number(unit) => return number(text, *unit).filter(|at| *at < LATEST),
             Self::Rfc3339 => ISO.parse_timestamp(text).ok()?,
             Self::Local => {
-                let pieces = ISO.parse_pieces(text).ok().filter(|pieces| pieces.offset().is_none())?;
+                let pieces = ISO
+                    .parse_pieces(text)
+                    .ok()
+                    .filter(|pieces| pieces.offset().is_none())?;
                 local(pieces.date().to_datetime(pieces.time()?))?
             }
             Self::Rfc2822 => rfc2822::DateTimeParser::new().parse_timestamp(text).ok()?,
             Self::Pattern(pattern) => {
                 let time = strtime::parse(pattern, text).ok()?;
-                let zone = if pattern.ends_with("UTC") || pattern.ends_with("GMT") { &TimeZone::UTC } else { zone };
-                time.to_timestamp().ok().or_else(|| zone.to_timestamp(time.to_datetime().ok()?).ok())?
+                let zone = if pattern.ends_with("UTC") || pattern.ends_with("GMT") {
+                    &TimeZone::UTC
+                } else {
+                    zone
+                };
+                time.to_timestamp()
+                    .ok()
+                    .or_else(|| zone.to_timestamp(time.to_datetime().ok()?).ok())?
             }
         };
-        time.as_microsecond().try_into().ok().filter(|at| *at < LATEST)
+        time.as_microsecond()
+            .try_into()
+            .ok()
+            .filter(|at| *at < LATEST)
     }
 }
 
@@ -89,8 +104,13 @@ fn number(text: &[u8], unit_nanos: u64) -> Option<Micros> {
         None => (text, &[][..]),
     };
     let digit = |byte: &u8| byte.is_ascii_digit().then(|| u64::from(byte - b'0'));
-    let whole = whole.iter().try_fold(0_u64, |sum, byte| sum.checked_mul(10)?.checked_add(digit(byte)?))?;
-    let fraction = fraction.iter().rev().try_fold(0, |sum, byte| Some((sum + digit(byte)? * unit_nanos) / 10))?;
+    let whole = whole.iter().try_fold(0_u64, |sum, byte| {
+        sum.checked_mul(10)?.checked_add(digit(byte)?)
+    })?;
+    let fraction = fraction
+        .iter()
+        .rev()
+        .try_fold(0, |sum, byte| Some((sum + digit(byte)? * unit_nanos) / 10))?;
     Some(whole.checked_mul(unit_nanos)?.checked_add(fraction)? / 1_000)
 }
 
@@ -119,30 +139,45 @@ impl Times {
             return Err("it has no time".to_owned());
         }
         let elapsed = || number(text, UNITS[0]);
-        if !self.is_given && self.is_elapsed.unwrap_or_else(|| elapsed().is_some_and(|at| at < LATEST_START)) {
+        if !self.is_given
+            && self
+                .is_elapsed
+                .unwrap_or_else(|| elapsed().is_some_and(|at| at < LATEST_START))
+        {
             self.is_elapsed = Some(true);
             let at = elapsed().filter(|at| *at < EARLIEST_UNIX);
-            return at
-                .ok_or_else(|| format!("the time {} is not seconds from the start, as the first was", quoted(text)));
+            return at.ok_or_else(|| {
+                format!(
+                    "the time {} is not seconds from the start, as the first was",
+                    quoted(text)
+                )
+            });
         }
         let found = self.formats.iter().enumerate().find_map(|(index, format)| {
-            let unit_is_clear =
-                |at: &Micros| self.is_given || !matches!(format, TimeFormat::Number(_)) || *at >= EARLIEST_UNIX;
+            let unit_is_clear = |at: &Micros| {
+                self.is_given || !matches!(format, TimeFormat::Number(_)) || *at >= EARLIEST_UNIX
+            };
             Some((index, format.read(text, &self.zone).filter(unit_is_clear)?))
         });
-        let (index, at) = found.ok_or_else(|| format!("the time {} {}", quoted(text), self.advice(text)))?;
+        let (index, at) =
+            found.ok_or_else(|| format!("the time {} {}", quoted(text), self.advice(text)))?;
         self.formats[..=index].rotate_right(1);
         self.is_elapsed = Some(false);
         Ok(at)
     }
 
     fn advice(&self, text: &[u8]) -> &'static str {
-        let starts_with_day = text.iter().position(|byte| b"/-".contains(byte)).is_some_and(|length| length <= 2);
+        let starts_with_day = text
+            .iter()
+            .position(|byte| b"/-".contains(byte))
+            .is_some_and(|length| length <= 2);
         if self.is_given {
             "does not fit --time-format, or is not between 1970 and 2100"
         } else if number(text, 1).is_some() {
             "is not a Unix time between 2001 and 2100; give its unit, as in --time-format milliseconds"
-        } else if str::from_utf8(text).is_ok_and(|text| text.contains(['e', 'E']) && text.parse::<f64>().is_ok()) {
+        } else if str::from_utf8(text)
+            .is_ok_and(|text| text.contains(['e', 'E']) && text.parse::<f64>().is_ok())
+        {
             "is in scientific notation, which drops digits; export it in plain digits"
         } else if starts_with_day {
             "may have the day or the month first; say which, as in --time-format '%d/%m/%Y %H:%M:%S'"

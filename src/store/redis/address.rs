@@ -18,7 +18,9 @@ impl Node {
     /// Reads `host`, `host:port` or `[address]:port`.
     fn parse(text: &str, default_port: u16) -> Result<Self, UrlError> {
         let (host, port) = match text.rsplit_once(':') {
-            Some((host, port)) if !text.ends_with(']') => (host, port.parse().map_err(|_| UrlError::Port)?),
+            Some((host, port)) if !text.ends_with(']') => {
+                (host, port.parse().map_err(|_| UrlError::Port)?)
+            }
             _ => (text, default_port),
         };
         match host.trim_matches(['[', ']']) {
@@ -31,7 +33,10 @@ impl Node {
     pub fn is_local(&self) -> bool {
         match self {
             Self::Tcp(host, _) => {
-                host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+                host == "localhost"
+                    || host
+                        .parse()
+                        .is_ok_and(|address: IpAddr| address.is_loopback())
             }
             Self::Unix(_) => true,
         }
@@ -76,9 +81,13 @@ pub(super) struct Url {
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum UrlError {
-    #[error("it must start with redis://, rediss://, redis+unix://, redis[s]+cluster:// or redis[s]+sentinel://")]
+    #[error(
+        "it must start with redis://, rediss://, redis+unix://, redis[s]+cluster:// or redis[s]+sentinel://"
+    )]
     Scheme,
-    #[error("it takes nothing after a ?; write user:password@ before the host, and the database after a /")]
+    #[error(
+        "it takes nothing after a ?; write user:password@ before the host, and the database after a /"
+    )]
     Query,
     #[error("a host is missing")]
     Host,
@@ -86,7 +95,9 @@ pub enum UrlError {
     Port,
     #[error("several hosts need redis+cluster:// or redis+sentinel://")]
     SeveralHosts,
-    #[error("the primary's name must follow the sentinels, as in redis+sentinel://host:26379/mymaster")]
+    #[error(
+        "the primary's name must follow the sentinels, as in redis+sentinel://host:26379/mymaster"
+    )]
     PrimaryName,
     #[error("the database after the last / must be a number, and 0 in a cluster")]
     Database,
@@ -99,33 +110,56 @@ impl FromStr for Url {
         let (scheme, rest) = text.trim().split_once("://").ok_or(UrlError::Scheme)?;
         let scheme = scheme.to_ascii_lowercase();
         let (transport, kind) = scheme.split_once('+').unwrap_or((&scheme, ""));
-        let (credentials, rest) = rest.rsplit_once('@').filter(|_| !rest.starts_with('/')).unwrap_or(("", rest));
+        let (credentials, rest) = rest
+            .rsplit_once('@')
+            .filter(|_| !rest.starts_with('/'))
+            .unwrap_or(("", rest));
         if rest.contains('?') {
             return Err(UrlError::Query);
         }
         let (username, password) = credentials.split_once(':').unwrap_or((credentials, ""));
         let (hosts, path) = rest.split_once('/').unwrap_or((rest, ""));
-        let listed = |port| hosts.split(',').map(|host| Node::parse(host.trim(), port)).collect::<Result<Vec<_>, _>>();
+        let listed = |port| {
+            hosts
+                .split(',')
+                .map(|host| Node::parse(host.trim(), port))
+                .collect::<Result<Vec<_>, _>>()
+        };
         let (topology, nodes, database) = match (transport, kind) {
             ("redis", "unix") if rest.is_empty() => return Err(UrlError::Host),
             ("redis", "unix") => (Topology::Single, vec![Node::Unix(rest.into())], ""),
             ("redis" | "rediss", "") if hosts.contains(',') => return Err(UrlError::SeveralHosts),
             ("redis" | "rediss", "") => (Topology::Single, listed(6379)?, path),
-            ("redis" | "rediss", "cluster") if !matches!(path, "" | "0") => return Err(UrlError::Database),
+            ("redis" | "rediss", "cluster") if !matches!(path, "" | "0") => {
+                return Err(UrlError::Database);
+            }
             ("redis" | "rediss", "cluster") => (Topology::Cluster, listed(6379)?, path),
             ("redis" | "rediss", "sentinel") => {
                 let (primary, database) = path.split_once('/').unwrap_or((path, ""));
                 (
-                    Topology::Sentinel { primary: decoded(primary).ok_or(UrlError::PrimaryName)? },
+                    Topology::Sentinel {
+                        primary: decoded(primary).ok_or(UrlError::PrimaryName)?,
+                    },
                     listed(26379)?,
                     database,
                 )
             }
             _ => return Err(UrlError::Scheme),
         };
-        let database = if database.is_empty() { 0 } else { database.parse().map_err(|_| UrlError::Database)? };
+        let database = if database.is_empty() {
+            0
+        } else {
+            database.parse().map_err(|_| UrlError::Database)?
+        };
         let (username, password) = (decoded(username), decoded(password));
-        Ok(Self { topology, nodes, tls: transport == "rediss", username, password, database })
+        Ok(Self {
+            topology,
+            nodes,
+            tls: transport == "rediss",
+            username,
+            password,
+            database,
+        })
     }
 }
 
@@ -135,10 +169,18 @@ fn decoded(text: &str) -> Option<String> {
 
 impl fmt::Display for Url {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let nodes = self.nodes.iter().map(Node::to_string).collect::<Vec<_>>().join(", ");
+        let nodes = self
+            .nodes
+            .iter()
+            .map(Node::to_string)
+            .collect::<Vec<_>>()
+            .join(", ");
         match &self.topology {
             Topology::Single => write!(formatter, "Redis at {nodes}"),
-            Topology::Sentinel { primary } => write!(formatter, "Redis primary {primary} through sentinels {nodes}"),
+            Topology::Sentinel { primary } => write!(
+                formatter,
+                "Redis primary {primary} through sentinels {nodes}"
+            ),
             Topology::Cluster => write!(formatter, "Redis Cluster at {nodes}"),
         }
     }
@@ -153,16 +195,25 @@ mod tests {
         let cases = [
             ("redis://cache", "Redis at cache:6379"),
             ("REDISS://me:s3cret@[::1]:7000/2", "Redis at [::1]:7000"),
-            ("redis+unix://:s3cret@/run/redis.sock", "Redis at /run/redis.sock"),
+            (
+                "redis+unix://:s3cret@/run/redis.sock",
+                "Redis at /run/redis.sock",
+            ),
             ("redis+unix:///run/a@b.sock", "Redis at /run/a@b.sock"),
             ("redis+cluster://a:1,b", "Redis Cluster at a:1, b:6379"),
-            ("rediss+sentinel://:s3cret@a,b:5/main/3", "Redis primary main through sentinels a:26379, b:5"),
+            (
+                "rediss+sentinel://:s3cret@a,b:5/main/3",
+                "Redis primary main through sentinels a:26379, b:5",
+            ),
         ];
         for (text, shown) in cases {
             assert_eq!(text.parse::<Url>().unwrap().to_string(), shown);
         }
         let url: Url = "rediss://me:p%40s/s:w@rd@host/2".parse().unwrap();
-        assert_eq!((url.username.as_deref(), url.password.as_deref()), (Some("me"), Some("p@s/s:w@rd")));
+        assert_eq!(
+            (url.username.as_deref(), url.password.as_deref()),
+            (Some("me"), Some("p@s/s:w@rd"))
+        );
         assert_eq!((url.tls, url.database), (true, 2));
     }
 

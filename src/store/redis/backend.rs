@@ -62,24 +62,44 @@ pub struct Backend {
 impl Backend {
     /// Checks the settings without connecting. `None` if they name no Redis.
     pub fn new(settings: &RedisSettings, clock: Clock) -> Result<Option<Arc<Self>>, SettingsError> {
-        let Some(Secret(url)) = &settings.url else { return Ok(None) };
+        let Some(Secret(url)) = &settings.url else {
+            return Ok(None);
+        };
         let url: Url = url.parse()?;
         check(settings, &url)?;
         let tls = url.tls.then(|| settings.tls.clone());
         let login = Login {
             username: settings.login.username.clone().or(url.username.clone()),
-            password: settings.login.password.clone().or(url.password.clone().map(Secret)),
+            password: settings
+                .login
+                .password
+                .clone()
+                .or(url.password.clone().map(Secret)),
             password_file: settings.login.password_file.clone(),
         };
-        let dialer = Arc::new(Dialer { login, tls: tls.clone(), database: url.database });
+        let dialer = Arc::new(Dialer {
+            login,
+            tls: tls.clone(),
+            database: url.database,
+        });
         let informant_dialer = match url.topology {
-            Topology::Sentinel { .. } => Arc::new(Dialer { login: settings.sentinel_login.clone(), tls, database: 0 }),
+            Topology::Sentinel { .. } => Arc::new(Dialer {
+                login: settings.sentinel_login.clone(),
+                tls,
+                database: 0,
+            }),
             _ => dialer.clone(),
         };
         for dialer in [&dialer, &informant_dialer] {
-            dialer.connection_info(&url.nodes[0]).map_err(SettingsError::Files)?;
+            dialer
+                .connection_info(&url.nodes[0])
+                .map_err(SettingsError::Files)?;
         }
-        let known_tags = if url.topology == Topology::Single { settings.hash_tags } else { 0 };
+        let known_tags = if url.topology == Topology::Single {
+            settings.hash_tags
+        } else {
+            0
+        };
         metrics::gauge!("penstock_redis_open_breakers").increment(0);
         metrics::counter!("penstock_redis_errors_total", "kind" => "connection").increment(0);
         Ok(Some(Arc::new(Self {
@@ -107,7 +127,11 @@ impl Backend {
             tokio::spawn(discovery::run(self.clone(), self.informant_dialer.clone()));
             let mut layout = self.layout.subscribe();
             // The service starts without Redis too.
-            let _ = tokio::time::timeout(Duration::from_secs(1), layout.wait_for(|tags| !tags.is_empty())).await;
+            let _ = tokio::time::timeout(
+                Duration::from_secs(1),
+                layout.wait_for(|tags| !tags.is_empty()),
+            )
+            .await;
         }
     }
 
@@ -127,7 +151,9 @@ impl Backend {
 
     /// The tag that keeps this counter out of other tags' script calls, if any does.
     pub(super) fn shard(&self, key: CounterKey) -> Option<usize> {
-        self.sharded.load(Ordering::Relaxed).then(|| self.keyspace.tag(key))
+        self.sharded
+            .load(Ordering::Relaxed)
+            .then(|| self.keyspace.tag(key))
     }
 
     /// Checks that scripts may run, and finds out whether the node is a proxy.
@@ -158,31 +184,70 @@ impl Backend {
         if self.clock.is_manual() {
             return Time::Dictated(self.clock.now());
         }
-        Time::Estimated(self.clock.now().wrapping_add(self.clock_offset.load(Ordering::Relaxed)))
+        Time::Estimated(
+            self.clock
+                .now()
+                .wrapping_add(self.clock_offset.load(Ordering::Relaxed)),
+        )
     }
 
     pub(super) fn observe_time(&self, redis_now: Micros) {
-        self.clock_offset.store(redis_now.wrapping_sub(self.clock.now()), Ordering::Relaxed);
+        self.clock_offset
+            .store(redis_now.wrapping_sub(self.clock.now()), Ordering::Relaxed);
     }
 
     /// Deletes counters that share a tag. It is rare enough to use a connection of its own.
     pub(super) async fn delete(&self, keys: &[CounterKey]) -> RedisResult<()> {
-        let Some(first) = keys.first() else { return Ok(()) };
-        let names: Vec<Vec<u8>> = keys.iter().map(|key| self.keyspace.name(*key).to_vec()).collect();
-        let node = self.layout.borrow().get(self.keyspace.tag(*first)).cloned().flatten();
-        let node = node.ok_or((redis::ErrorKind::Client, "no node is known to hold this counter"))?;
-        redis::cmd("DEL").arg(names).exec_async(&mut self.dialer.dial(&node).await?).await
+        let Some(first) = keys.first() else {
+            return Ok(());
+        };
+        let names: Vec<Vec<u8>> = keys
+            .iter()
+            .map(|key| self.keyspace.name(*key).to_vec())
+            .collect();
+        let node = self
+            .layout
+            .borrow()
+            .get(self.keyspace.tag(*first))
+            .cloned()
+            .flatten();
+        let node = node.ok_or((
+            redis::ErrorKind::Client,
+            "no node is known to hold this counter",
+        ))?;
+        redis::cmd("DEL")
+            .arg(names)
+            .exec_async(&mut self.dialer.dial(&node).await?)
+            .await
     }
 }
 
 fn check(settings: &RedisSettings, url: &Url) -> Result<(), SettingsError> {
     let tls = &settings.tls;
     let faults = [
-        (settings.key_prefix.contains(['{', '}']), SettingsError::Prefix),
-        (!(1..=MAX_TAGS).contains(&settings.hash_tags), SettingsError::Tags),
-        (!(1..=1_000_000).contains(&settings.max_queue), SettingsError::Queue),
-        (tls.cert_file.is_some() != tls.key_file.is_some(), SettingsError::HalfAKeyPair),
-        (!url.tls && (tls.ca_file.is_some() || tls.cert_file.is_some()), SettingsError::TlsUnused),
+        (
+            settings.key_prefix.contains(['{', '}']),
+            SettingsError::Prefix,
+        ),
+        (
+            !(1..=MAX_TAGS).contains(&settings.hash_tags),
+            SettingsError::Tags,
+        ),
+        (
+            !(1..=1_000_000).contains(&settings.max_queue),
+            SettingsError::Queue,
+        ),
+        (
+            tls.cert_file.is_some() != tls.key_file.is_some(),
+            SettingsError::HalfAKeyPair,
+        ),
+        (
+            !url.tls && (tls.ca_file.is_some() || tls.cert_file.is_some()),
+            SettingsError::TlsUnused,
+        ),
     ];
-    faults.into_iter().find_map(|(present, fault)| present.then_some(fault)).map_or(Ok(()), Err)
+    faults
+        .into_iter()
+        .find_map(|(present, fault)| present.then_some(fault))
+        .map_or(Ok(()), Err)
 }

@@ -34,20 +34,34 @@ impl Batch {
             Time::Dictated(now) => (now, now.to_string()),
         };
         let keys = IndexSet::with_capacity_and_hasher(requests.len(), Default::default());
-        let mut batch = Self { keys, clock, terms: Vec::new(), charges: Vec::with_capacity(5 * requests.len()) };
+        let mut batch = Self {
+            keys,
+            clock,
+            terms: Vec::new(),
+            charges: Vec::with_capacity(5 * requests.len()),
+        };
         let mut distinct: Vec<&Charge> = Vec::new();
         for request in requests {
             for (index, charge) in request.iter().enumerate() {
-                let same = |other: &&Charge| other.role == charge.role && other.terms == charge.terms;
-                let behind = distinct.iter().rev().take(TERMS_LOOKBACK).position(same).unwrap_or_else(|| {
-                    distinct.push(charge);
-                    put_terms(&mut batch.terms, charge, now);
-                    0
-                });
+                let same =
+                    |other: &&Charge| other.role == charge.role && other.terms == charge.terms;
+                let behind = distinct
+                    .iter()
+                    .rev()
+                    .take(TERMS_LOOKBACK)
+                    .position(same)
+                    .unwrap_or_else(|| {
+                        distinct.push(charge);
+                        put_terms(&mut batch.terms, charge, now);
+                        0
+                    });
                 put_index(&mut batch.charges, batch.keys.insert_full(charge.key).0);
                 put_index(&mut batch.charges, distinct.len() - 1 - behind);
-                let ends_descriptor = |next: &Charge| u8::from(next.descriptor != charge.descriptor);
-                batch.charges.put_u8(request.get(index + 1).map_or(2, ends_descriptor));
+                let ends_descriptor =
+                    |next: &Charge| u8::from(next.descriptor != charge.descriptor);
+                batch
+                    .charges
+                    .put_u8(request.get(index + 1).map_or(2, ends_descriptor));
             }
         }
         batch
@@ -55,14 +69,22 @@ impl Batch {
 
     /// `with_source` is for a server that does not know the script yet.
     pub fn command(&self, keyspace: &Keyspace, with_source: bool) -> redis::Cmd {
-        let (verb, script) = if with_source { ("EVAL", script::SOURCE) } else { ("EVALSHA", script::SHA.as_str()) };
-        let bytes = script.len() + 64 * (self.keys.len() + 1) + self.terms.len() + self.charges.len();
+        let (verb, script) = if with_source {
+            ("EVAL", script::SOURCE)
+        } else {
+            ("EVALSHA", script::SHA.as_str())
+        };
+        let bytes =
+            script.len() + 64 * (self.keys.len() + 1) + self.terms.len() + self.charges.len();
         let mut command = redis::Cmd::with_capacity(self.keys.len() + 6, bytes);
         command.arg(verb).arg(script).arg(self.keys.len());
         for key in &self.keys {
             command.arg(&keyspace.name(*key)[..]);
         }
-        command.arg(&self.clock).arg(&self.terms[..]).arg(&self.charges[..]);
+        command
+            .arg(&self.clock)
+            .arg(&self.terms[..])
+            .arg(&self.charges[..]);
         command
     }
 }
@@ -74,7 +96,9 @@ fn put_index(out: &mut Vec<u8>, index: usize) {
 
 fn put_terms(out: &mut Vec<u8>, Charge { terms, role, .. }: &Charge, now: Micros) {
     let limit = &terms.limit;
-    let boundaries = limit.calendar.as_ref().map_or([0; 3], |calendar| [0, 1, 2].map(|n| calendar.boundary(now, n)));
+    let boundaries = limit.calendar.as_ref().map_or([0; 3], |calendar| {
+        [0, 1, 2].map(|n| calendar.boundary(now, n))
+    });
     let (action, charged) = match terms.action {
         Action::Spend => (0, [0; 3]),
         Action::Refund => (1, [0; 3]),
@@ -82,11 +106,25 @@ fn put_terms(out: &mut Vec<u8>, Charge { terms, role, .. }: &Charge, now: Micros
     };
     out.put_slice(&[limit.algorithm as u8, action, *role as u8]);
     out.put_slice(&[terms.own, terms.always, limit.calendar.is_some()].map(u8::from));
-    for number in [limit.count, limit.capacity, limit.period.micros(), terms.cost, terms.ahead] {
+    for number in [
+        limit.count,
+        limit.capacity,
+        limit.period.micros(),
+        terms.cost,
+        terms.ahead,
+    ] {
         out.put_f64_le(number as f64);
     }
-    out.put_f64_le(terms.max_delay.filter(|_| terms.takes_a_turn()).map_or(-1.0, |delay| delay as f64));
-    boundaries.into_iter().chain(charged).for_each(|number| out.put_f64_le(number as f64));
+    out.put_f64_le(
+        terms
+            .max_delay
+            .filter(|_| terms.takes_a_turn())
+            .map_or(-1.0, |delay| delay as f64),
+    );
+    boundaries
+        .into_iter()
+        .chain(charged)
+        .for_each(|number| out.put_f64_le(number as f64));
 }
 
 pub(super) struct Reply<'a> {
@@ -100,8 +138,14 @@ pub(super) struct Reply<'a> {
 impl<'a> Reply<'a> {
     /// `None` unless the reply has a snapshot for each charge.
     pub fn new(reply: &'a [u8], charges: usize) -> Option<Self> {
-        let (mut snapshots, unspent) = reply.split_at_checked(8 + charges * size_of::<Snapshot>())?;
-        Some(Self { now: get_number(&mut snapshots), snapshots, unspent, taken: 0 })
+        let (mut snapshots, unspent) =
+            reply.split_at_checked(8 + charges * size_of::<Snapshot>())?;
+        Some(Self {
+            now: get_number(&mut snapshots),
+            snapshots,
+            unspent,
+            taken: 0,
+        })
     }
 
     /// The readings of the next request.
@@ -109,20 +153,31 @@ impl<'a> Reply<'a> {
         let read = |_| {
             let snapshot = Snapshot(std::array::from_fn(|_| get_number(&mut self.snapshots)));
             let (fits, spent) = match self.unspent {
-                [low, high, fits, rest @ ..] if usize::from(u16::from_le_bytes([*low, *high])) == self.taken => {
+                [low, high, fits, rest @ ..]
+                    if usize::from(u16::from_le_bytes([*low, *high])) == self.taken =>
+                {
                     self.unspent = rest;
                     (*fits == 1, false)
                 }
                 _ => (true, true),
             };
             self.taken += 1;
-            Some(Reading { fits, spent, snapshot, now: self.now })
+            Some(Reading {
+                fits,
+                spent,
+                snapshot,
+                now: self.now,
+            })
         };
         (0..charges).map(read).collect()
     }
 }
 
-#[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "the script returns whole numbers")]
+#[expect(
+    clippy::cast_possible_truncation,
+    clippy::cast_sign_loss,
+    reason = "the script returns whole numbers"
+)]
 fn get_number(bytes: &mut &[u8]) -> u64 {
     bytes.get_f64_le() as u64
 }

@@ -8,7 +8,10 @@ use bb8::ManageConnection;
 use bb8_redis::RedisConnectionManager;
 use redis::aio::MultiplexedConnection;
 use redis::io::tcp::TcpSettings;
-use redis::{ClientTlsConfig, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, RedisResult, TlsCertificates};
+use redis::{
+    ClientTlsConfig, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, RedisResult,
+    TlsCertificates,
+};
 
 use super::address::Node;
 use super::settings::{Login, RedisTls};
@@ -38,28 +41,47 @@ impl Dialer {
         let address = match (node.clone(), &self.tls) {
             (Node::Unix(path), _) => ConnectionAddr::Unix(path),
             (Node::Tcp(host, port), None) => ConnectionAddr::Tcp(host, port),
-            (Node::Tcp(host, port), Some(_)) => {
-                ConnectionAddr::TcpTls { host, port, insecure: false, tls_params: None }
-            }
+            (Node::Tcp(host, port), Some(_)) => ConnectionAddr::TcpTls {
+                host,
+                port,
+                insecure: false,
+                tls_params: None,
+            },
         };
-        let mut login = redis::RedisConnectionInfo::default().set_db(self.database).set_skip_set_lib_name();
+        let mut login = redis::RedisConnectionInfo::default()
+            .set_db(self.database)
+            .set_skip_set_lib_name();
         if let Some(username) = &self.login.username {
             login = login.set_username(username);
         }
         if let Some(file) = &self.login.password_file {
-            login = login.set_password(String::from_utf8_lossy(&read(file)?).trim_end_matches(['\r', '\n']));
+            login = login
+                .set_password(String::from_utf8_lossy(&read(file)?).trim_end_matches(['\r', '\n']));
         } else if let Some(password) = &self.login.password {
             login = login.set_password(&password.0);
         }
         let tcp = TcpSettings::default().set_nodelay(true);
-        let info = address.into_connection_info()?.set_redis_settings(login).set_tcp_settings(tcp);
-        let Some(tls) = &self.tls else { return Ok(info) };
+        let info = address
+            .into_connection_info()?
+            .set_redis_settings(login)
+            .set_tcp_settings(tcp);
+        let Some(tls) = &self.tls else {
+            return Ok(info);
+        };
         let client_tls = match (&tls.cert_file, &tls.key_file) {
-            (Some(cert), Some(key)) => Some(ClientTlsConfig { client_cert: read(cert)?, client_key: read(key)? }),
+            (Some(cert), Some(key)) => Some(ClientTlsConfig {
+                client_cert: read(cert)?,
+                client_key: read(key)?,
+            }),
             _ => None,
         };
-        let certificates = TlsCertificates { client_tls, root_cert: tls.ca_file.as_deref().map(read).transpose()? };
-        let info = redis::Client::build_with_tls(info, certificates)?.get_connection_info().clone();
+        let certificates = TlsCertificates {
+            client_tls,
+            root_cert: tls.ca_file.as_deref().map(read).transpose()?,
+        };
+        let info = redis::Client::build_with_tls(info, certificates)?
+            .get_connection_info()
+            .clone();
         let mut address = info.addr().clone();
         address.set_danger_accept_invalid_hostnames(tls.skip_hostname_check);
         Ok(info.set_addr(address))
@@ -67,7 +89,8 @@ impl Dialer {
 }
 
 fn read(path: &Path) -> std::io::Result<Vec<u8>> {
-    std::fs::read(path).map_err(|error| std::io::Error::new(error.kind(), format!("{}: {error}", path.display())))
+    std::fs::read(path)
+        .map_err(|error| std::io::Error::new(error.kind(), format!("{}: {error}", path.display())))
 }
 
 pub(super) struct Manager {

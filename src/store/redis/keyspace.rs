@@ -25,14 +25,26 @@ impl Keyspace {
         let characters = || ('0'..='9').chain('A'..='Z').chain('a'..='z');
         let candidates: Vec<(u16, String)> = characters()
             .flat_map(|first| characters().map(move |second| format!("{first}{second}")))
-            .map(|text| (crc16::State::<crc16::XMODEM>::calculate(text.as_bytes()) & 0x3fff, text))
+            .map(|text| {
+                (
+                    crc16::State::<crc16::XMODEM>::calculate(text.as_bytes()) & 0x3fff,
+                    text,
+                )
+            })
             .collect();
         let nearest = |index: usize| {
             let middle = (2 * index + 1) * SLOTS / (2 * tags);
-            let (slot, text) = candidates.iter().min_by_key(|(slot, _)| usize::from(*slot).abs_diff(middle))?;
-            Some(Tag { head: format!("{prefix}{FORMAT_VERSION}{{{text}}}").into_bytes(), slot: *slot })
+            let (slot, text) = candidates
+                .iter()
+                .min_by_key(|(slot, _)| usize::from(*slot).abs_diff(middle))?;
+            Some(Tag {
+                head: format!("{prefix}{FORMAT_VERSION}{{{text}}}").into_bytes(),
+                slot: *slot,
+            })
         };
-        Self { tags: (0..tags).filter_map(nearest).collect() }
+        Self {
+            tags: (0..tags).filter_map(nearest).collect(),
+        }
     }
 
     pub fn tag(&self, key: CounterKey) -> usize {
@@ -58,8 +70,10 @@ mod tests {
     #[test]
     fn every_tag_lies_in_its_own_range_of_slots() {
         for tags in [1, 3, 64, 100, MAX_TAGS] {
-            let ranges: Vec<usize> =
-                Keyspace::new("", tags).slots().map(|slot| usize::from(slot) * tags / SLOTS).collect();
+            let ranges: Vec<usize> = Keyspace::new("", tags)
+                .slots()
+                .map(|slot| usize::from(slot) * tags / SLOTS)
+                .collect();
             assert_eq!(ranges, (0..tags).collect::<Vec<_>>());
         }
     }

@@ -44,7 +44,16 @@ impl Lane {
         delivery: Delivery,
     ) -> oneshot::Receiver<Result<Readings, Fault>> {
         let (reply, receiver) = oneshot::channel();
-        if self.0.try_send(Ticket { charges, deadline, delivery, reply }).is_err() {
+        if self
+            .0
+            .try_send(Ticket {
+                charges,
+                deadline,
+                delivery,
+                reply,
+            })
+            .is_err()
+        {
             metrics::counter!("penstock_redis_errors_total", "kind" => "queue_full").increment(1);
         }
         receiver
@@ -116,9 +125,11 @@ async fn serve(
     queue: &mut mpsc::Receiver<Ticket>,
 ) -> Result<(), RedisError> {
     let mut rounds = FuturesUnordered::new();
-    let mut keepalive = tokio::time::interval_at(Instant::now() + KEEPALIVE_INTERVAL, KEEPALIVE_INTERVAL);
+    let mut keepalive =
+        tokio::time::interval_at(Instant::now() + KEEPALIVE_INTERVAL, KEEPALIVE_INTERVAL);
     keepalive.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-    let (mut waiting, mut open, mut last_round): (Vec<Ticket>, _, _) = (Vec::new(), true, Duration::ZERO);
+    let (mut waiting, mut open, mut last_round): (Vec<Ticket>, _, _) =
+        (Vec::new(), true, Duration::ZERO);
     while open || !rounds.is_empty() {
         let room = CHARGES_PER_ROUND.saturating_sub(waiting.len());
         tokio::select! {
@@ -134,15 +145,23 @@ async fn serve(
             }
             // Behind a backlog the oldest are about to expire. Sending them would spend all of Redis's time on
             // answers that come too late.
-            let expected = Instant::now() + full.map_or(Duration::ZERO, |_| last_round.mul_f32(1.5));
+            let expected =
+                Instant::now() + full.map_or(Duration::ZERO, |_| last_round.mul_f32(1.5));
             let before = waiting.len();
             waiting.retain(|ticket| ticket.is_worth_sending(expected));
             if waiting.len() < before {
-                waiting.extend(std::iter::from_fn(|| queue.try_recv().ok()).take(before - waiting.len()));
+                waiting.extend(
+                    std::iter::from_fn(|| queue.try_recv().ok()).take(before - waiting.len()),
+                );
                 continue;
             }
             let end = full.unwrap_or(waiting.len());
-            rounds.push(round::run(backend, node, pool, waiting.drain(..end).collect()));
+            rounds.push(round::run(
+                backend,
+                node,
+                pool,
+                waiting.drain(..end).collect(),
+            ));
         }
     }
     Ok(())

@@ -45,22 +45,36 @@ pub struct RedisStore {
 impl RedisStore {
     /// Starts connecting on the current runtime.
     pub fn new(main: Arc<Backend>, per_second: Option<Arc<Backend>>) -> Self {
-        Self { main: Routes::new(main), per_second: per_second.map(Routes::new) }
+        Self {
+            main: Routes::new(main),
+            per_second: per_second.map(Routes::new),
+        }
     }
 
     fn routes(&self, charge: &Charge) -> &Routes {
-        self.per_second.as_ref().filter(|_| charge.terms.limit.period.micros() == SECOND).unwrap_or(&self.main)
+        self.per_second
+            .as_ref()
+            .filter(|_| charge.terms.limit.period.micros() == SECOND)
+            .unwrap_or(&self.main)
     }
 
     /// Charges with the same place can be decided in one script call.
     fn place(&self, charge: &Charge) -> (bool, Option<usize>) {
         let backend = &self.routes(charge).backend;
-        (Arc::ptr_eq(backend, &self.main.backend), backend.shard(charge.key))
+        (
+            Arc::ptr_eq(backend, &self.main.backend),
+            backend.shard(charge.key),
+        )
     }
 
     pub(super) async fn decide(&self, charges: &[Charge], deadline: Instant) -> Readings {
-        let Some((first, rest)) = charges.split_first() else { return Readings::new() };
-        if rest.iter().all(|charge| self.place(charge) == self.place(first)) {
+        let Some((first, rest)) = charges.split_first() else {
+            return Readings::new();
+        };
+        if rest
+            .iter()
+            .all(|charge| self.place(charge) == self.place(first))
+        {
             return self.decide_in_slot(charges, deadline).await;
         }
         let decide = |part: Charges| async move { self.decide_in_slot(&part, deadline).await };
@@ -73,17 +87,27 @@ impl RedisStore {
         }
         // While a slot is moving, Redis runs a call only if its keys are all on one side. One key always is.
         let decide = |part: Charges| async move {
-            self.send(&part, deadline, Delivery::Alone).await.unwrap_or_else(|| smallvec![None; part.len()])
+            self.send(&part, deadline, Delivery::Alone)
+                .await
+                .unwrap_or_else(|| smallvec![None; part.len()])
         };
         Box::pin(in_parts(charges, |charge| charge.key, decide)).await
     }
 
     /// Follows redirects. `None` if Redis did not run the call, and its charges may fare better alone.
-    async fn send(&self, charges: &[Charge], deadline: Instant, first: Delivery) -> Option<Readings> {
+    async fn send(
+        &self,
+        charges: &[Charge],
+        deadline: Instant,
+        first: Delivery,
+    ) -> Option<Readings> {
         let routes = self.routes(&charges[0]);
         let (mut lane, mut delivery) = (routes.to_counter(charges[0].key), first);
         for _ in 0..MOST_REDIRECTS {
-            let Some(reply) = lane.map(|lane| lane.submit(charges.to_vec(), deadline, delivery)) else { break };
+            let Some(reply) = lane.map(|lane| lane.submit(charges.to_vec(), deadline, delivery))
+            else {
+                break;
+            };
             (lane, delivery) = match timeout_at(deadline, reply).await {
                 Ok(Ok(Ok(readings))) => return Some(readings),
                 Ok(Ok(Err(Fault::Moved(node)))) => (Some(routes.to_node(&node)), first),
@@ -99,7 +123,9 @@ impl RedisStore {
     pub(super) async fn give_back(&self, charges: Charges, deadline: Instant) {
         let store = self.clone();
         let task = tokio::spawn(async move {
-            let readings = store.decide(&charges, Instant::now() + GIVE_BACK_TIMEOUT).await;
+            let readings = store
+                .decide(&charges, Instant::now() + GIVE_BACK_TIMEOUT)
+                .await;
             for reading in readings {
                 let result = if reading.is_some() { "done" } else { "lost" };
                 metrics::counter!("penstock_give_backs_total", "result" => result).increment(1);
@@ -125,7 +151,13 @@ async fn in_parts<P: Ord, F: Future<Output = Readings>>(
     let mut order: Vec<(P, usize)> = charges.iter().map(part_of).zip(0..).collect();
     order.sort_unstable();
     let parts = order.chunk_by(|left, right| left.0 == right.0);
-    let parts = parts.map(|part| decide(part.iter().map(|(_, index)| charges[*index].in_part()).collect()));
+    let parts = parts.map(|part| {
+        decide(
+            part.iter()
+                .map(|(_, index)| charges[*index].in_part())
+                .collect(),
+        )
+    });
     let decided = join_all(parts.collect::<Vec<_>>()).await;
     let mut readings: Readings = smallvec![None; charges.len()];
     for ((_, index), reading) in order.iter().zip(decided.into_iter().flatten()) {

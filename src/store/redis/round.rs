@@ -66,7 +66,10 @@ pub(super) async fn run(
         bb8::RunError::TimedOut => std::io::Error::from(std::io::ErrorKind::TimedOut).into(),
     })?;
     if tickets.is_empty() {
-        return redis::cmd("PING").exec_async(&mut *connection).await.map(|()| Duration::ZERO);
+        return redis::cmd("PING")
+            .exec_async(&mut *connection)
+            .await
+            .map(|()| Duration::ZERO);
     }
     let started = Instant::now();
     let mut calls = group(backend, tickets);
@@ -77,20 +80,33 @@ pub(super) async fn run(
             if call.tickets[0].delivery == Delivery::Asking {
                 pipeline.cmd("ASKING").ignore();
             }
-            pipeline.add_command(call.batch.command(&backend.keyspace, with_source && index == 0));
+            pipeline.add_command(
+                call.batch
+                    .command(&backend.keyspace, with_source && index == 0),
+            );
         }
-        let replies: Vec<RedisResult<Value>> = pipeline.ignore_errors().query_async(&mut *connection).await?;
-        let (mut decided, mut unfit, mut unknown_script) = (Vec::with_capacity(calls.len()), Ok(()), Vec::new());
+        let replies: Vec<RedisResult<Value>> = pipeline
+            .ignore_errors()
+            .query_async(&mut *connection)
+            .await?;
+        let (mut decided, mut unfit, mut unknown_script) =
+            (Vec::with_capacity(calls.len()), Ok(()), Vec::new());
         for (call, reply) in calls.into_iter().zip(replies) {
             match reply {
                 Ok(reply) => decided.push((call.tickets, reply)),
-                Err(error) if error.kind() == ErrorKind::Server(ServerErrorKind::NoScript) => unknown_script.push(call),
+                Err(error) if error.kind() == ErrorKind::Server(ServerErrorKind::NoScript) => {
+                    unknown_script.push(call)
+                }
                 Err(error) => unfit = unfit.and(turn_away(backend, node, call.tickets, error)),
             }
         }
         // In a task, so that the next round leaves before these callers run, and Redis does not idle meanwhile.
         let shared = backend.clone();
-        tokio::spawn(async move { decided.into_iter().for_each(|(tickets, reply)| deliver(&shared, tickets, &reply)) });
+        tokio::spawn(async move {
+            decided
+                .into_iter()
+                .for_each(|(tickets, reply)| deliver(&shared, tickets, &reply))
+        });
         unfit?;
         // Each pass settles at least the call that carries the source.
         (calls, with_source) = (unknown_script, true);
@@ -104,29 +120,45 @@ fn group(backend: &Backend, mut tickets: Vec<Ticket>) -> Vec<Call> {
     let time = backend.time();
     let call = |tickets: Vec<Ticket>| {
         backend.batch_size.record(tickets.len() as f64);
-        Call { batch: Batch::new(tickets.iter().map(|ticket| &ticket.charges[..]), time), tickets }
+        Call {
+            batch: Batch::new(tickets.iter().map(|ticket| &ticket.charges[..]), time),
+            tickets,
+        }
     };
     if !backend.sharded.load(Ordering::Relaxed) {
         return vec![call(tickets)];
     }
     // These were queued before the node was known to shard.
     let tag = |charge: &Charge| backend.keyspace.tag(charge.key);
-    for ticket in
-        tickets.extract_if(.., |ticket| ticket.charges.iter().any(|charge| tag(charge) != tag(&ticket.charges[0])))
-    {
+    for ticket in tickets.extract_if(.., |ticket| {
+        ticket
+            .charges
+            .iter()
+            .any(|charge| tag(charge) != tag(&ticket.charges[0]))
+    }) {
         let _ = ticket.reply.send(Err(Fault::TryAgain));
     }
-    let shared_tag = |ticket: &Ticket| (ticket.delivery == Delivery::Batched).then(|| tag(&ticket.charges[0]));
+    let shared_tag =
+        |ticket: &Ticket| (ticket.delivery == Delivery::Batched).then(|| tag(&ticket.charges[0]));
     tickets.sort_by_cached_key(shared_tag);
-    let same_call = |left: &Ticket, right: &Ticket| shared_tag(left).is_some() && shared_tag(left) == shared_tag(right);
+    let same_call = |left: &Ticket, right: &Ticket| {
+        shared_tag(left).is_some() && shared_tag(left) == shared_tag(right)
+    };
     let sizes: Vec<usize> = tickets.chunk_by(same_call).map(<[Ticket]>::len).collect();
     let mut tickets = tickets.into_iter();
-    sizes.into_iter().map(|size| call(tickets.by_ref().take(size).collect())).collect()
+    sizes
+        .into_iter()
+        .map(|size| call(tickets.by_ref().take(size).collect()))
+        .collect()
 }
 
 fn deliver(backend: &Backend, tickets: Vec<Ticket>, reply: &Value) {
     let charges = tickets.iter().map(|ticket| ticket.charges.len()).sum();
-    let bytes = if let Value::BulkString(bytes) = reply { &bytes[..] } else { &[] };
+    let bytes = if let Value::BulkString(bytes) = reply {
+        &bytes[..]
+    } else {
+        &[]
+    };
     let Some(mut reply) = Reply::new(bytes, charges) else {
         return warn_throttled!("Redis gave a reply that the script cannot have made");
     };
@@ -138,8 +170,15 @@ fn deliver(backend: &Backend, tickets: Vec<Ticket>, reply: &Value) {
 }
 
 /// Handles a call that Redis answered with an error, and returns the error if it makes the node unfit.
-fn turn_away(backend: &Backend, node: &Node, tickets: Vec<Ticket>, error: RedisError) -> RedisResult<()> {
-    let redirect = error.redirect_node().and_then(|(address, _)| address.rsplit_once(':'));
+fn turn_away(
+    backend: &Backend,
+    node: &Node,
+    tickets: Vec<Ticket>,
+    error: RedisError,
+) -> RedisResult<()> {
+    let redirect = error
+        .redirect_node()
+        .and_then(|(address, _)| address.rsplit_once(':'));
     let target = redirect.and_then(|(host, port)| Some(node.neighbour(host, port.parse().ok()?)));
     let fault = match (error.code(), target) {
         (Some("CROSSSLOT"), _) => {

@@ -25,13 +25,20 @@ struct Lanes {
 
 impl Lanes {
     fn open(&mut self, backend: &Arc<Backend>, node: &Node) -> Lane {
-        self.by_node.entry(node.clone()).or_insert_with(|| Lane::open(backend.clone(), node.clone())).clone()
+        self.by_node
+            .entry(node.clone())
+            .or_insert_with(|| Lane::open(backend.clone(), node.clone()))
+            .clone()
     }
 
     fn follow_layout(&mut self, backend: &Arc<Backend>) {
         let layout = self.layout.borrow_and_update().clone();
-        self.by_node.retain(|node, _| layout.iter().flatten().any(|current| current == node));
-        self.by_tag = layout.iter().map(|node| Some(self.open(backend, node.as_ref()?))).collect();
+        self.by_node
+            .retain(|node, _| layout.iter().flatten().any(|current| current == node));
+        self.by_tag = layout
+            .iter()
+            .map(|node| Some(self.open(backend, node.as_ref()?)))
+            .collect();
     }
 }
 
@@ -39,9 +46,16 @@ impl Routes {
     /// Starts connecting on the current runtime.
     pub fn new(backend: Arc<Backend>) -> Arc<Self> {
         let mut changes = backend.layout.subscribe();
-        let mut lanes = Lanes { layout: changes.clone(), by_tag: Vec::new(), by_node: HashMap::new() };
+        let mut lanes = Lanes {
+            layout: changes.clone(),
+            by_tag: Vec::new(),
+            by_node: HashMap::new(),
+        };
         lanes.follow_layout(&backend);
-        let routes = Arc::new(Self { backend, lanes: Mutex::new(lanes) });
+        let routes = Arc::new(Self {
+            backend,
+            lanes: Mutex::new(lanes),
+        });
         let followed = Arc::downgrade(&routes);
         tokio::spawn(async move {
             while changes.changed().await.is_ok()
@@ -54,7 +68,11 @@ impl Routes {
     }
 
     pub fn to_counter(&self, key: CounterKey) -> Option<Lane> {
-        self.lanes.lock().by_tag.get(self.backend.keyspace.tag(key))?.clone()
+        self.lanes
+            .lock()
+            .by_tag
+            .get(self.backend.keyspace.tag(key))?
+            .clone()
     }
 
     /// For following a redirect before the layout is known to have changed.

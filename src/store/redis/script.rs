@@ -12,4 +12,5 @@ pub(super) const SOURCE: &str = concat!(
     include_str!("lua/decide.lua"),
 );
 
-pub(super) static SHA: LazyLock<String> = LazyLock::new(|| redis::Script::new(SOURCE).get_hash().to_owned());
+pub(super) static SHA: LazyLock<String> =
+    LazyLock::new(|| redis::Script::new(SOURCE).get_hash().to_owned());

@@ -28,21 +28,27 @@ impl<S: Default + 'static> Background<S> {
                 drop(answer.send(job(state)));
             }
         };
-        self.0.get_or_init(start).try_send(Box::new(job)).ok().map(|()| answered)
+        self.0
+            .get_or_init(start)
+            .try_send(Box::new(job))
+            .ok()
+            .map(|()| answered)
     }
 }
 
 fn start<S: Default + 'static>() -> SyncSender<Job<S>> {
     let (sender, jobs) = sync_channel::<Job<S>>(MOST_WAITING);
-    let started = std::thread::Builder::new().name("simulator".to_owned()).spawn(move || {
-        // Elsewhere this would lower the whole process.
-        #[cfg(target_os = "linux")]
-        if let Err(error) = rustix::process::setpriority_process(None, 19) {
-            tracing::warn!(%error, "the simulator runs at the same priority as decisions");
-        }
-        let mut state = S::default();
-        jobs.into_iter().for_each(|job| job(&mut state));
-    });
+    let started = std::thread::Builder::new()
+        .name("simulator".to_owned())
+        .spawn(move || {
+            // Elsewhere this would lower the whole process.
+            #[cfg(target_os = "linux")]
+            if let Err(error) = rustix::process::setpriority_process(None, 19) {
+                tracing::warn!(%error, "the simulator runs at the same priority as decisions");
+            }
+            let mut state = S::default();
+            jobs.into_iter().for_each(|job| job(&mut state));
+        });
     if let Err(error) = started {
         tracing::warn!(%error, "cannot start the simulator's thread");
     }

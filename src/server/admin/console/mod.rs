@@ -14,13 +14,21 @@ const SCRIPT: &str = "text/javascript; charset=utf-8";
 
 macro_rules! page_file {
     ($name:literal, $kind:expr) => {
-        (concat!("/", $name), $kind, include_str!(concat!("page/", $name)))
+        (
+            concat!("/", $name),
+            $kind,
+            include_str!(concat!("page/", $name)),
+        )
     };
 }
 
 /// Path, content type and contents.
 const FILES: [(&str, &str, &str); 14] = [
-    ("/", "text/html; charset=utf-8", include_str!("page/index.html")),
+    (
+        "/",
+        "text/html; charset=utf-8",
+        include_str!("page/index.html"),
+    ),
     ("/theme.css", CSS, THEME),
     page_file!("console.css", CSS),
     page_file!("icon.svg", "image/svg+xml"),
@@ -37,7 +45,9 @@ const FILES: [(&str, &str, &str); 14] = [
 ];
 
 pub(super) fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {
-    FILES.into_iter().fold(simulator::routes(), |routes, (path, kind, contents)| {
-        routes.route(path, get(([(CONTENT_TYPE, kind)], contents)))
-    })
+    FILES
+        .into_iter()
+        .fold(simulator::routes(), |routes, (path, kind, contents)| {
+            routes.route(path, get(([(CONTENT_TYPE, kind)], contents)))
+        })
 }

@@ -26,30 +26,49 @@ const MOST_REQUESTS: u64 = 20_000;
 pub(super) fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {
     let background = Arc::new(Background::new());
     Router::new()
-        .route("/api/simulator/step", endpoint(&background, Playgrounds::step))
-        .route("/api/simulator/compare", endpoint(&background, |_, asked| compare(&asked)))
+        .route(
+            "/api/simulator/step",
+            endpoint(&background, Playgrounds::step),
+        )
+        .route(
+            "/api/simulator/compare",
+            endpoint(&background, |_, asked| compare(&asked)),
+        )
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
 }
 
-fn endpoint<S: Clone + Send + Sync + 'static, Asked: DeserializeOwned + 'static, Answer: Serialize + 'static>(
+fn endpoint<
+    S: Clone + Send + Sync + 'static,
+    Asked: DeserializeOwned + 'static,
+    Answer: Serialize + 'static,
+>(
     background: &Arc<Background<Playgrounds>>,
     answer: fn(&mut Playgrounds, Asked) -> Result<Answer>,
 ) -> MethodRouter<S> {
     let background = background.clone();
     post(move |body: Result<Bytes, BytesRejection>| async move {
         let body = body.map_err(|rejection| match rejection.status() {
-            status @ StatusCode::PAYLOAD_TOO_LARGE => {
-                Problem(status, format!("the simulator takes at most {} KiB", MAX_BODY_BYTES >> 10))
-            }
+            status @ StatusCode::PAYLOAD_TOO_LARGE => Problem(
+                status,
+                format!("the simulator takes at most {} KiB", MAX_BODY_BYTES >> 10),
+            ),
             status => Problem(status, rejection.body_text()),
         })?;
         let answered = background.run(move |playgrounds| {
-            let answer = Json::from_bytes(&body).map_err(Problem::from).and_then(|Json(asked)| {
-                answer(playgrounds, asked).map_err(|error| Problem(StatusCode::BAD_REQUEST, error.to_string()))
-            });
+            let answer = Json::from_bytes(&body)
+                .map_err(Problem::from)
+                .and_then(|Json(asked)| {
+                    answer(playgrounds, asked)
+                        .map_err(|error| Problem(StatusCode::BAD_REQUEST, error.to_string()))
+                });
             answer.map(Json).into_response()
         });
-        let busy = || Problem(StatusCode::SERVICE_UNAVAILABLE, "the simulator is busy; try again".to_owned());
+        let busy = || {
+            Problem(
+                StatusCode::SERVICE_UNAVAILABLE,
+                "the simulator is busy; try again".to_owned(),
+            )
+        };
         answered.ok_or_else(busy)?.await.map_err(|_| busy())
     })
 }
@@ -84,14 +103,36 @@ struct Generated {
     configuration: Configuration,
 }
 
-fn compare(Scenario { allowance, traffic, algorithm, header }: &Scenario) -> Result<Compared> {
+fn compare(
+    Scenario {
+        allowance,
+        traffic,
+        algorithm,
+        header,
+    }: &Scenario,
+) -> Result<Compared> {
     let comparison = Comparison::new(*allowance, traffic, MOST_REQUESTS)?;
-    let run = comparison.runs.iter().find(|run| run.limit.algorithm == *algorithm).context("no such algorithm")?;
-    let site = Site { header: header.clone(), ..Site::default() };
+    let run = comparison
+        .runs
+        .iter()
+        .find(|run| run.limit.algorithm == *algorithm)
+        .context("no such algorithm")?;
+    let site = Site {
+        header: header.clone(),
+        ..Site::default()
+    };
     // That one target cannot hold the limit is no reason to hide the rest.
     let generate = |target: Target| {
-        let failed = |error: anyhow::Error| Configuration { files: Vec::new(), notes: vec![error.to_string()] };
-        Generated { target, configuration: target.generate(allowance, *algorithm, &site).unwrap_or_else(failed) }
+        let failed = |error: anyhow::Error| Configuration {
+            files: Vec::new(),
+            notes: vec![error.to_string()],
+        };
+        Generated {
+            target,
+            configuration: target
+                .generate(allowance, *algorithm, &site)
+                .unwrap_or_else(failed),
+        }
     };
     Ok(Compared {
         columns: Comparison::COLUMNS,

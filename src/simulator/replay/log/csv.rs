@@ -24,23 +24,43 @@ impl Csv {
     pub fn with_header(line: &[u8], separator: u8) -> Self {
         let reader = Box::new(ReaderBuilder::new().delimiter(separator).build());
         let (header, header_line, text, ends) = (Vec::new(), line.to_vec(), Vec::new(), Vec::new());
-        let mut csv = Self { reader, separator, header, header_line, text, ends, length: 0, cells: 0 };
+        let mut csv = Self {
+            reader,
+            separator,
+            header,
+            header_line,
+            text,
+            ends,
+            length: 0,
+            cells: 0,
+        };
         csv.begin_row(line);
-        csv.header = (0..csv.cells).map(|cell| String::from_utf8_lossy(csv.cell(cell)).into_owned()).collect();
+        csv.header = (0..csv.cells)
+            .map(|cell| String::from_utf8_lossy(csv.cell(cell)).into_owned())
+            .collect();
         csv
     }
 
     /// Empty past the end of the row.
     pub fn cell(&self, index: usize) -> &[u8] {
         let ends = &self.ends[..self.cells];
-        let Some(end) = ends.get(index) else { return &[] };
-        let cell = self.text[index.checked_sub(1).map_or(0, |before| ends[before])..*end].trim_ascii();
+        let Some(end) = ends.get(index) else {
+            return &[];
+        };
+        let cell =
+            self.text[index.checked_sub(1).map_or(0, |before| ends[before])..*end].trim_ascii();
         // After a separator and a space, the reader takes quotes for text.
-        cell.strip_prefix(b"\"").and_then(|cell| cell.strip_suffix(b"\"")).unwrap_or(cell)
+        cell.strip_prefix(b"\"")
+            .and_then(|cell| cell.strip_suffix(b"\""))
+            .unwrap_or(cell)
     }
 
     /// Reads the row that starts on the current line. False for one that is empty, or the header again.
-    pub fn read(&mut self, lines: &mut Lines<impl Read>, last_wanted: usize) -> std::io::Result<Result<bool, String>> {
+    pub fn read(
+        &mut self,
+        lines: &mut Lines<impl Read>,
+        last_wanted: usize,
+    ) -> std::io::Result<Result<bool, String>> {
         let is_header = lines.text() == self.header_line;
         let mut complete = self.begin_row(lines.text());
         while !complete {
@@ -48,7 +68,11 @@ impl Csv {
             if !more || self.is_a_row_of_its_own(lines.text()) || self.length > LONGEST_LINE {
                 more.then(|| lines.put_back());
                 self.reader.reset();
-                let until = if more { format!("before line {}", lines.number) } else { "before the end".to_owned() };
+                let until = if more {
+                    format!("before line {}", lines.number)
+                } else {
+                    "before the end".to_owned()
+                };
                 return Ok(Err(format!("a quote is not closed {until}")));
             }
             complete = self.extend_row(lines.text());
@@ -57,7 +81,11 @@ impl Csv {
         Ok(if is_header || is_empty_from(0) {
             Ok(false)
         } else if self.cells <= last_wanted || !is_empty_from(self.header.len()) {
-            Err(format!("the header has {} columns, and this row {}", self.header.len(), self.cells))
+            Err(format!(
+                "the header has {} columns, and this row {}",
+                self.header.len(),
+                self.cells
+            ))
         } else {
             Ok(true)
         })

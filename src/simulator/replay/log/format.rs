@@ -19,7 +19,11 @@ pub(super) enum Format {
 }
 
 /// Leaves `lines` just before the first request.
-pub(super) fn recognise(lines: &mut Lines<impl Read>, fields: &Fields, notes: &mut Vec<String>) -> Result<Format> {
+pub(super) fn recognise(
+    lines: &mut Lines<impl Read>,
+    fields: &Fields,
+    notes: &mut Vec<String>,
+) -> Result<Format> {
     let (mut skipped, mut nearest_miss) = (Vec::new(), None);
     while skipped.len() <= MOST_LINES_ABOVE_HEADER && lines.advance()? {
         let line = lines.text().trim_ascii();
@@ -28,15 +32,26 @@ pub(super) fn recognise(lines: &mut Lines<impl Read>, fields: &Fields, notes: &m
         } else if line == b"[" || line.starts_with(b"[{") {
             bail!("it is one JSON array; `jq -c '.[]'` turns that into JSON Lines");
         } else if lines.text().len() > LONGEST_LINE {
-            bail!("line {} is longer than {} MiB", lines.number, LONGEST_LINE >> 20);
+            bail!(
+                "line {} is longer than {} MiB",
+                lines.number,
+                LONGEST_LINE >> 20
+            );
         } else if line.starts_with(b"{") {
             Some(Format::JsonLines)
         } else if access_log::begins(line) {
-            Some(Format::AccessLog(fields.locate(&access_log::FIELDS.map(str::to_owned))?))
+            Some(Format::AccessLog(
+                fields.locate(&access_log::FIELDS.map(str::to_owned))?,
+            ))
         } else {
             let splits = csv::SEPARATORS.map(|separator| Csv::with_header(lines.text(), separator));
-            let scored = splits.into_iter().map(|csv| (fields.found_in(&csv.header), csv));
-            let Some((found, csv)) = scored.max_by_key(|(found, csv)| (*found, csv.header.len())) else { continue };
+            let scored = splits
+                .into_iter()
+                .map(|csv| (fields.found_in(&csv.header), csv));
+            let Some((found, csv)) = scored.max_by_key(|(found, csv)| (*found, csv.header.len()))
+            else {
+                continue;
+            };
             match fields.locate(&csv.header) {
                 Ok(places) => Some(Format::Csv(csv, places)),
                 Err(error) => {
@@ -56,7 +71,10 @@ pub(super) fn recognise(lines: &mut Lines<impl Read>, fields: &Fields, notes: &m
             lines.put_back();
         }
         if !skipped.is_empty() {
-            notes.push(format!("Taken for a title, and skipped: line {}.", skipped.join(", ")));
+            notes.push(format!(
+                "Taken for a title, and skipped: line {}.",
+                skipped.join(", ")
+            ));
         }
         return Ok(format);
     }

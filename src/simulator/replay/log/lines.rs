@@ -19,7 +19,10 @@ pub(super) struct Lines<R> {
 
 impl<R: Read> Lines<R> {
     pub fn new(input: R) -> Self {
-        let decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
+        let decoded = DecodeReaderBytesBuilder::new()
+            .utf8_passthru(true)
+            .strip_bom(true)
+            .build(input);
         let input = BufReader::with_capacity(1 << 16, decoded);
         Self {
             input,
@@ -61,10 +64,13 @@ impl<R: Read> Lines<R> {
         self.is_cut_off = false;
         loop {
             let buffer = self.input.fill_buf()?;
-            let Some(first) = buffer.first() else { return Ok(!self.line.is_empty()) };
+            let Some(first) = buffer.first() else {
+                return Ok(!self.line.is_empty());
+            };
             let start = usize::from(self.after_return && *first == b'\n');
             let end = memchr::memchr2(b'\n', b'\r', &buffer[start..]).map(|length| start + length);
-            self.line.extend_from_slice(&buffer[start..end.unwrap_or(buffer.len())]);
+            self.line
+                .extend_from_slice(&buffer[start..end.unwrap_or(buffer.len())]);
             self.after_return = end.is_some_and(|end| buffer[end] == b'\r');
             let used = end.map_or(buffer.len(), |end| end + 1);
             self.input.consume(used);

@@ -28,11 +28,21 @@ pub(super) struct Log<R> {
 }
 
 impl<R: Read> Log<R> {
-    pub fn open(input: R, mapping: &Mapping, options: &Options, notes: &mut Vec<String>) -> Result<Self> {
+    pub fn open(
+        input: R,
+        mapping: &Mapping,
+        options: &Options,
+        notes: &mut Vec<String>,
+    ) -> Result<Self> {
         let (mut lines, fields) = (Lines::new(input), Fields::new(mapping, options));
         let format = recognise(&mut lines, &fields, notes)?;
         let records = Records::new(&fields, options);
-        Ok(Self { lines, format, fields, records })
+        Ok(Self {
+            lines,
+            format,
+            fields,
+            records,
+        })
     }
 
     pub fn bytes_read(&self) -> u64 {
@@ -51,25 +61,43 @@ impl<R: Read> Log<R> {
 
     /// `None` for a line that stands for no request.
     fn read(&mut self, line: u64) -> std::io::Result<Result<Option<Record>, String>> {
-        let Self { lines, format, fields, records } = self;
+        let Self {
+            lines,
+            format,
+            fields,
+            records,
+        } = self;
         if lines.text().len() > LONGEST_LINE {
             return Ok(Err(format!("it is longer than {} MiB", LONGEST_LINE >> 20)));
         }
         Ok(match format {
             Format::Csv(csv, places) => {
-                let is_request = csv.read(lines, places.iter().flatten().copied().max().unwrap_or_default())?;
-                let cell = |field: usize| Ok(places[field].map_or(&[][..], |place| csv.cell(place)).into());
-                is_request.and_then(|is_request| is_request.then(|| records.make(line, cell)).transpose())
+                let is_request = csv.read(
+                    lines,
+                    places.iter().flatten().copied().max().unwrap_or_default(),
+                )?;
+                let cell = |field: usize| {
+                    Ok(places[field]
+                        .map_or(&[][..], |place| csv.cell(place))
+                        .into())
+                };
+                is_request
+                    .and_then(|is_request| is_request.then(|| records.make(line, cell)).transpose())
             }
             Format::AccessLog(places) => match access_log::split(lines.text().trim_ascii()) {
                 Some(values) => {
-                    let value = |field: usize| Ok(places[field].map_or(&[][..], |place| values[place]).into());
+                    let value = |field: usize| {
+                        Ok(places[field].map_or(&[][..], |place| values[place]).into())
+                    };
                     records.make(line, value).map(Some)
                 }
                 None => Err("it is not in the default format of Envoy's access log".to_owned()),
             },
-            Format::JsonLines => json_lines::Object::parse(lines.text())
-                .and_then(|object| records.make(line, |field| object.field(&fields.names[field])).map(Some)),
+            Format::JsonLines => json_lines::Object::parse(lines.text()).and_then(|object| {
+                records
+                    .make(line, |field| object.field(&fields.names[field]))
+                    .map(Some)
+            }),
         })
     }
 }
