@@ -52,7 +52,7 @@ fn algorithms(criterion: &mut Criterion) {
         group.bench_function(algorithm.name(), |bencher| {
             bencher.iter(|| {
                 now += 500;
-                let fits = counter.snapshot(black_box(&terms), now).fits(&terms, now);
+                let fits = terms.fit(counter.snapshot(black_box(&terms), now), now);
                 counter.record(&terms, fits, now)
             });
         });

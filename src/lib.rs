@@ -1,12 +1,29 @@
-//! Penstock decides Envoy's `ShouldRateLimit` calls. Each group of modules uses only those below it.
+//! Penstock decides Envoy's `ShouldRateLimit` calls. `docs/architecture.md` follows one of them
+//! through the code.
+//!
+//! The modules stand in layers, listed here from the top. Each uses only those below it.
+
+#![warn(unreachable_pub)]
 
 pub mod cli;
 
-pub mod server;
+mod upstream;
+
+pub mod service;
+
+mod admin;
+
+pub mod api;
+
+pub mod feed;
+
+pub mod net;
 
 pub mod simulator;
 
 pub mod limiter;
+
+mod telemetry;
 
 pub mod policy;
 
@@ -14,6 +31,4 @@ pub mod store;
 
 pub mod algorithm;
 
-pub mod clock;
-pub mod text;
-mod throttle;
+pub mod model;

@@ -52,7 +52,7 @@ pub struct Matrix {
 
 fn main() {
     let matrix = Matrix::parse();
-    penstock::server::install_crypto_provider();
+    penstock::net::install_crypto_provider();
     // `cargo test --all-targets` runs benchmarks too, without the flag.
     if !matrix.bench {
         return;

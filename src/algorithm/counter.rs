@@ -5,8 +5,10 @@
 //! caller who reports more than it had left is refused at its next check.
 
 use super::ledger::Ledger;
-use super::{Action, Algorithm, Limit, Snapshot, Terms};
-use crate::clock::Micros;
+use super::limit::{Algorithm, Limit};
+use super::snapshot::Snapshot;
+use super::terms::{Action, Terms};
+use crate::model::clock::Micros;
 
 const USED: usize = 0;
 
@@ -91,7 +93,7 @@ impl Counter {
     }
 
     /// The wait until both ledgers are empty.
-    pub fn empty_after(&self, limit: &Limit, now: Micros) -> Micros {
+    pub(crate) fn empty_after(&self, limit: &Limit, now: Micros) -> Micros {
         self.ledgers()
             .iter()
             .map(|ledger| ledger.snapshot(limit, now, 0).reset_after(limit, now))
@@ -99,7 +101,7 @@ impl Counter {
     }
 
     /// Memory in use beyond the counter's own size.
-    pub fn heap_bytes(&self) -> usize {
+    pub(crate) fn heap_bytes(&self) -> usize {
         let boxed = if let Ledgers::Apart(both) = &self.0 {
             size_of_val(&**both)
         } else {

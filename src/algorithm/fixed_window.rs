@@ -1,7 +1,7 @@
 //! Fixed window: a count that starts afresh when its window ends.
 
-use super::Limit;
-use crate::clock::Micros;
+use super::limit::Limit;
+use crate::model::clock::Micros;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct FixedWindow {
@@ -10,7 +10,7 @@ pub(super) struct FixedWindow {
 }
 
 impl FixedWindow {
-    pub fn advanced(self, limit: &Limit, now: Micros) -> Self {
+    pub(crate) fn advanced(self, limit: &Limit, now: Micros) -> Self {
         if now < self.ends {
             return self;
         }
@@ -21,14 +21,9 @@ impl FixedWindow {
         Self { count: 0, ends }
     }
 
-    pub fn give_back(&mut self, units: u64, charged: Self) {
+    pub(super) fn give_back(&mut self, units: u64, charged: Self) {
         if charged.ends == self.ends {
             self.count = self.count.saturating_sub(units);
         }
-    }
-
-    /// When usage, now above some level, is down to it.
-    pub fn falls_at(&self) -> Micros {
-        self.ends
     }
 }

@@ -5,8 +5,9 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Calendar, Period};
-use crate::clock::Micros;
+use super::period::{Calendar, Period};
+use super::wide::mul_div;
+use crate::model::clock::Micros;
 
 /// The largest count or capacity. Twice this is still exact in the doubles that Lua counts with.
 pub const MAX_COUNT: u64 = 1_000_000_000_000_000;
@@ -15,11 +16,8 @@ pub const MAX_LOG_COUNT: u64 = 10_000;
 
 /// How usage is counted.
 // The numbers are part of every counter's key in Redis.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema, clap::ValueEnum,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-#[value(rename_all = "snake_case")]
 pub enum Algorithm {
     /// A steady rate with room for a burst.
     Gcra = 1,
@@ -57,8 +55,11 @@ impl Algorithm {
     }
 
     /// Whether its capacity may differ from its count.
-    pub fn is_bucket(self) -> bool {
-        matches!(self, Self::Gcra | Self::TokenBucket | Self::LeakyBucket)
+    pub(crate) fn is_bucket(self) -> bool {
+        match self {
+            Self::Gcra | Self::TokenBucket | Self::LeakyBucket => true,
+            Self::FixedWindow | Self::SlidingWindowLog | Self::SlidingWindowCounter => false,
+        }
     }
 }
 
@@ -102,12 +103,12 @@ impl Limit {
         }
     }
 
-    /// How long the last place in a full leaky bucket waits for its turn.
-    pub fn longest_delay(&self) -> Micros {
+    /// How long the last request in a full leaky bucket waits for its turn.
+    pub(crate) fn longest_delay(&self) -> Micros {
         if self.algorithm != Algorithm::LeakyBucket || self.count == 0 {
             return 0;
         }
-        let (whole, rest) = super::mul_div(
+        let (whole, rest) = mul_div(
             self.capacity.saturating_sub(1),
             self.period.micros(),
             self.count,

@@ -9,7 +9,7 @@ use jiff::{Span, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::clock::{Micros, SECOND};
+use crate::model::clock::{Micros, SECOND};
 
 const DAY: Micros = 86_400 * SECOND;
 const SHORTEST: Micros = 1_000;
@@ -107,7 +107,7 @@ impl Period {
     }
 
     /// As a multiplier and a unit, unless it has a fraction of a second.
-    pub fn in_units(self) -> Option<(u64, Unit)> {
+    pub(crate) fn in_units(self) -> Option<(u64, Unit)> {
         self.unit.map(|unit| (self.micros / unit.micros(), unit))
     }
 }
@@ -147,7 +147,8 @@ impl FromStr for Period {
             .years(0)
             .months(0)
             .to_duration(jiff::SpanRelativeTo::days_are_24_hours());
-        let rest = crate::clock::micros(rest.map_err(|_| PeriodError::OutOfRange)?.unsigned_abs());
+        let rest =
+            crate::model::clock::micros(rest.map_err(|_| PeriodError::OutOfRange)?.unsigned_abs());
         match (years, months, rest) {
             (1.., 0, 0) => Self::of(years, Unit::Year),
             (0, 1.., 0) => Self::of(months, Unit::Month),
@@ -184,12 +185,12 @@ impl Calendar {
         (multiplier == 1 && unit.micros() >= DAY).then_some(Self { unit, zone })
     }
 
-    pub fn zone_name(&self) -> &str {
+    pub(crate) fn zone_name(&self) -> &str {
         self.zone.iana_name().unwrap_or("UTC")
     }
 
     /// The start of the window that holds `now` for 0, its end for 1, the next one's end for 2.
-    pub fn boundary(&self, now: Micros, windows_ahead: u8) -> Micros {
+    pub(crate) fn boundary(&self, now: Micros, windows_ahead: u8) -> Micros {
         // Only a clock near the year 9999 leaves the calendar.
         self.checked_boundary(now, windows_ahead.into())
             .unwrap_or(now + u64::from(windows_ahead) * self.unit.micros())

@@ -1,7 +1,8 @@
 //! Sliding window counter: this window's count, plus the last one's weighted by how much of it still overlaps.
 
-use super::{Limit, mul_div};
-use crate::clock::Micros;
+use super::limit::Limit;
+use super::wide::mul_div;
+use crate::model::clock::Micros;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct SlidingCounter {
@@ -11,7 +12,7 @@ pub(super) struct SlidingCounter {
 }
 
 impl SlidingCounter {
-    pub fn advanced(self, limit: &Limit, now: Micros) -> Self {
+    pub(crate) fn advanced(self, limit: &Limit, now: Micros) -> Self {
         let period = limit.period.micros();
         let starts = now - now % period;
         if starts <= self.starts {
@@ -28,7 +29,7 @@ impl SlidingCounter {
         }
     }
 
-    pub fn held(&self, limit: &Limit, now: Micros) -> u64 {
+    pub(super) fn held(&self, limit: &Limit, now: Micros) -> u64 {
         let (faded, _) = mul_div(
             self.previous,
             now.saturating_sub(self.starts),
@@ -37,7 +38,7 @@ impl SlidingCounter {
         self.current + self.previous - faded
     }
 
-    pub fn give_back(&mut self, limit: &Limit, units: u64, charged: Self) {
+    pub(super) fn give_back(&mut self, limit: &Limit, units: u64, charged: Self) {
         if charged.starts == self.starts {
             self.current = self.current.saturating_sub(units);
         } else if charged.starts + limit.period.micros() == self.starts {
@@ -46,7 +47,7 @@ impl SlidingCounter {
     }
 
     /// When usage, now above `level`, is down to it.
-    pub fn falls_at(&self, limit: &Limit, level: u64) -> Micros {
+    pub(crate) fn falls_at(&self, limit: &Limit, level: u64) -> Micros {
         let period = limit.period.micros();
         match level.checked_sub(self.current) {
             Some(room) => self.starts + period - mul_div(room, period, self.previous).0,

@@ -2,8 +2,8 @@
 
 use std::collections::VecDeque;
 
-use super::Limit;
-use crate::clock::Micros;
+use super::limit::Limit;
+use crate::model::clock::Micros;
 
 /// Running totals rather than counts, so that every question is a binary search.
 #[derive(Clone, Copy, Debug)]
@@ -30,7 +30,7 @@ pub(super) struct LogSummary {
 
 impl LogSummary {
     /// When usage, now above `level`, is down to it. Only zero and the level that was asked about are known.
-    pub fn falls_at(&self, limit: &Limit, level: u64) -> Micros {
+    pub(crate) fn falls_at(&self, limit: &Limit, level: u64) -> Micros {
         limit.period.micros()
             + if level == 0 {
                 self.newest
@@ -56,21 +56,21 @@ impl SlidingLog {
             .partition_point(|entry| entry.at + limit.period.micros() <= now)
     }
 
-    pub fn newest(&self) -> Micros {
+    pub(crate) fn newest(&self) -> Micros {
         self.entries.back().map_or(0, |entry| entry.at)
     }
 
-    pub fn heap_bytes(&self) -> usize {
+    pub(crate) fn heap_bytes(&self) -> usize {
         size_of::<Self>() + self.entries.capacity() * size_of::<Entry>()
     }
 
-    pub fn advance(&mut self, limit: &Limit, now: Micros) {
+    pub(super) fn advance(&mut self, limit: &Limit, now: Micros) {
         let expired = self.expired(limit, now);
         self.base = self.total_before(expired);
         self.entries.drain(..expired);
     }
 
-    pub fn summary(&self, limit: &Limit, now: Micros, needed: u64) -> LogSummary {
+    pub(crate) fn summary(&self, limit: &Limit, now: Micros, needed: u64) -> LogSummary {
         let held = self.total() - self.total_before(self.expired(limit, now));
         if held == 0 {
             return LogSummary {
@@ -96,7 +96,7 @@ impl SlidingLog {
     }
 
     /// `at` is never before the newest entry.
-    pub fn add(&mut self, at: Micros, units: u64) {
+    pub(crate) fn add(&mut self, at: Micros, units: u64) {
         let total = self.total() + units;
         match self.entries.back_mut() {
             Some(newest) if newest.at == at => newest.total = total,
@@ -105,7 +105,7 @@ impl SlidingLog {
     }
 
     /// Removes the newest units.
-    pub fn refund(&mut self, units: u64) {
+    pub(super) fn refund(&mut self, units: u64) {
         let total = self.total().saturating_sub(units).max(self.base);
         let kept = if total == self.base {
             0
@@ -119,7 +119,7 @@ impl SlidingLog {
     }
 
     /// Removes units only from the entry made at `at`.
-    pub fn give_back(&mut self, units: u64, at: Micros) {
+    pub(super) fn give_back(&mut self, units: u64, at: Micros) {
         let Ok(index) = self.entries.binary_search_by_key(&at, |entry| entry.at) else {
             return;
         };

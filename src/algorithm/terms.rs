@@ -1,7 +1,8 @@
 //! What one request asks of one counter.
 
-use super::{Algorithm, Limit, MAX_COUNT, Snapshot};
-use crate::clock::Micros;
+use super::limit::{Algorithm, Limit, MAX_COUNT};
+use super::snapshot::Snapshot;
+use crate::model::clock::Micros;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
@@ -30,7 +31,7 @@ pub struct Terms {
 
 impl Terms {
     /// Costs stop here: past any ceiling, and small enough to add up exactly.
-    pub const MAX_COST: u64 = 2 * MAX_COUNT + 1;
+    pub(crate) const MAX_COST: u64 = 2 * MAX_COUNT + 1;
 
     pub fn spend(limit: Limit, cost: u64) -> Self {
         let cost = cost.min(Self::MAX_COST);
@@ -46,20 +47,20 @@ impl Terms {
     }
 
     /// The room that must be free for this to pass.
-    pub fn needed(&self) -> u64 {
+    pub(crate) fn needed(&self) -> u64 {
         self.ahead + self.cost.max(1)
     }
 
-    pub fn needs_room(&self) -> bool {
+    pub(crate) fn needs_room(&self) -> bool {
         self.action == Action::Spend
     }
 
     /// Whether the counter changes even if the request is refused.
-    pub fn must_record(&self) -> bool {
+    pub(crate) fn must_record(&self) -> bool {
         self.cost > 0 && (self.own || self.always || !self.needs_room())
     }
 
-    pub fn takes_a_turn(&self) -> bool {
+    pub(crate) fn takes_a_turn(&self) -> bool {
         self.limit.algorithm == Algorithm::LeakyBucket && self.needs_room() && self.cost > 0
     }
 
@@ -69,5 +70,61 @@ impl Terms {
             action: Action::GiveBack(charged),
             ..self.clone()
         })
+    }
+
+    /// Whether the counter has room for these terms.
+    pub fn fit(&self, counter: Snapshot, now: Micros) -> bool {
+        if !self.needs_room() {
+            return true;
+        }
+        let has_room = counter.held(&self.limit, now) + self.needed() <= self.limit.capacity;
+        has_room && self.turn_overdue_by(counter, now) == 0
+    }
+
+    /// The shortest wait after which these terms fit, or one period if they never can.
+    pub fn retry_after(&self, counter: Snapshot, now: Micros) -> Micros {
+        let Some(level) = self.limit.capacity.checked_sub(self.needed()) else {
+            return self.limit.period.micros();
+        };
+        let until_room = counter.wait_for(&self.limit, now, level);
+        until_room.max(self.turn_overdue_by(counter, now))
+    }
+
+    /// How long a leaky bucket holds the request whose cost has just gone into `counter`.
+    pub fn delay(&self, counter: Snapshot) -> Micros {
+        if !self.takes_a_turn() {
+            return 0;
+        }
+        counter.bucket().time_to(&self.limit, self.cost)
+    }
+
+    /// How far the request's turn in a leaky bucket lies beyond what its caller will wait.
+    fn turn_overdue_by(&self, counter: Snapshot, now: Micros) -> Micros {
+        let Some(max_delay) = self.max_delay.filter(|_| self.takes_a_turn()) else {
+            return 0;
+        };
+        let bucket = counter.bucket().advanced(&self.limit, now);
+        bucket
+            .turn(&self.limit, self.ahead)
+            .saturating_sub(max_delay)
+    }
+
+    /// The counter with the cost added, or refunded. For a log it is an estimate, since the entries are not here.
+    pub(crate) fn applied_to(&self, counter: Snapshot, now: Micros) -> Snapshot {
+        let limit = &self.limit;
+        let Snapshot([mut units, second, mut time]) = counter.view(limit, now).snapshot();
+        if self.needs_room() {
+            units += self
+                .cost
+                .min(limit.ceiling().saturating_sub(counter.held(limit, now)));
+            time = if limit.algorithm == Algorithm::SlidingWindowLog {
+                time.max(now)
+            } else {
+                time
+            };
+        } else {
+            units = units.saturating_sub(self.cost);
+        }
+        Snapshot([units, second, time])
     }
 }

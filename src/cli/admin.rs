@@ -9,9 +9,9 @@ use serde::de::DeserializeOwned;
 
 use super::descriptor::DescriptorArgs;
 use super::output::{self, Format, say, table, wait};
-use crate::server::Address;
-use crate::server::admin::api::{CounterView, Counters, EntryText, Subject};
-use crate::text::printable;
+use crate::admin::api::{CounterView, Counters, EntryText, Subject};
+use crate::model::text::printable;
+use crate::net::Address;
 
 #[derive(clap::Args)]
 pub(super) struct AdminArgs {
@@ -31,7 +31,7 @@ pub(super) struct AdminArgs {
 }
 
 impl AdminArgs {
-    pub fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+    pub(super) fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
         self.send(|client, url| client.get(url), path)
     }
 
@@ -136,10 +136,10 @@ pub(super) struct Inspect {
 }
 
 impl Inspect {
-    pub fn run(self) -> Result<ExitCode> {
+    pub(super) fn run(self) -> Result<ExitCode> {
         let counters = self.admin.counters("/api/inspect", self.subject)?;
         self.admin.show("", &counters)?;
-        Ok(super::answer(
+        Ok(output::exit_code(
             !counters.counters.iter().any(|counter| counter.blocked),
         ))
     }
@@ -156,7 +156,7 @@ pub(super) struct Reset {
 }
 
 impl Reset {
-    pub fn run(self) -> Result<ExitCode> {
+    pub(super) fn run(self) -> Result<ExitCode> {
         let before = self.admin.counters("/api/reset", self.subject)?;
         self.admin
             .show("Cleared. Until now:\n\n", &before)

@@ -1,19 +1,18 @@
 //! `ask`: one real call.
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 
+use super::arguments::{TlsArgs, duration};
 use super::descriptor::{DescriptorArgs, descriptor};
-use super::output::{self, Format, say, table};
+use super::output::{self, Format, exit_code, say, table};
+use crate::api::grpc::proto::{RateLimitRequest, RateLimitServiceClient};
+use crate::api::{Code, DescriptorStatus, Response};
 use crate::limiter::{Descriptor, Request};
-use crate::server::wire::proto::rate_limit_response::{Code, DescriptorStatus};
-use crate::server::wire::proto::{RateLimitRequest, RateLimitResponse, RateLimitServiceClient};
-use crate::server::wire::response_to_json;
-use crate::server::{Address, ClientTls};
-use crate::text::printable;
+use crate::model::text::printable;
+use crate::net::{self, Address, Target};
 
 /// Make one ShouldRateLimit call, as Envoy would; it spends like any other
 ///
@@ -45,104 +44,58 @@ pub(super) struct Ask {
     format: Format,
 }
 
-#[derive(clap::Args)]
-pub(super) struct TlsArgs {
-    /// Use TLS, trusting the system's authorities
-    #[arg(long)]
-    tls: bool,
-    /// Use TLS, trusting this authority
-    #[arg(long, value_name = "FILE")]
-    ca: Option<PathBuf>,
-    /// A client certificate
-    #[arg(long, value_name = "FILE", requires = "key")]
-    cert: Option<PathBuf>,
-    /// Its key
-    #[arg(long, value_name = "FILE", requires = "cert")]
-    key: Option<PathBuf>,
-    /// The name in the server's certificate, if not its host's
-    #[arg(long, value_name = "NAME")]
-    server_name: Option<String>,
-}
-
-impl From<TlsArgs> for ClientTls {
-    fn from(
-        TlsArgs {
-            tls,
-            ca,
-            cert,
-            key,
-            server_name,
-        }: TlsArgs,
-    ) -> Self {
-        Self {
-            enabled: tls,
-            ca_file: ca,
-            cert_file: cert,
-            key_file: key,
-            server_name,
-        }
-    }
-}
-
-pub(super) fn duration(text: &str) -> Result<Duration, String> {
-    text.parse::<crate::algorithm::Period>()
-        .map(|period| Duration::from_micros(period.micros()))
-        .map_err(|error| error.to_string())
-}
-
 impl Ask {
-    pub fn run(self) -> Result<ExitCode> {
-        let descriptors = std::iter::once(self.subject.descriptor()).chain(self.also);
-        let descriptors = descriptors.map(|descriptor| Descriptor {
-            cost: self.cost,
-            refund: self.refund,
-            ..descriptor
-        });
-        let mut request = tonic::Request::new(RateLimitRequest::from(Request::new(
-            &self.subject.domain,
-            descriptors,
-        )));
-        request.set_timeout(self.timeout);
-        let endpoint = ClientTls::from(self.tls).endpoint(&self.grpc.to_string())?;
-        let response = super::runtime()?.block_on(async {
-            let channel = endpoint.connect_timeout(self.timeout).connect().await;
-            let channel = channel.map_err(|error| anyhow!("{}", anyhow!(error).root_cause()));
-            let mut client = RateLimitServiceClient::new(
-                channel.with_context(|| format!("cannot reach {}", self.grpc))?,
-            );
-            let failed = |status: tonic::Status| match std::error::Error::source(&status) {
-                Some(_) => anyhow!(
-                    "the call failed: {}; is that a gRPC port, and does it use TLS?",
-                    anyhow!(status).root_cause()
-                ),
-                None => anyhow!(
-                    "the call failed: {:?}: {}",
-                    status.code(),
-                    printable(status.message(), 400)
-                ),
-            };
-            client
-                .should_rate_limit(request)
+    pub(super) fn run(self) -> Result<ExitCode> {
+        let descriptors = std::iter::once(self.subject.descriptor())
+            .chain(self.also)
+            .map(|descriptor| Descriptor {
+                cost: self.cost,
+                refund: self.refund,
+                ..descriptor
+            });
+        let request = Request::new(&self.subject.domain, descriptors);
+        let mut call = tonic::Request::new(RateLimitRequest::from(request));
+        call.set_timeout(self.timeout);
+        let target = Target::new(&self.grpc, &self.tls.into(), b"h2")?;
+        let response = net::runtime()?.block_on(async {
+            let channel = target
+                .channel(self.timeout)
                 .await
-                .map(tonic::Response::into_inner)
-                .map_err(failed)
+                .map_err(|error| anyhow!("{}", error.root_cause()))
+                .with_context(|| format!("cannot reach {}", self.grpc))?;
+            let mut client = RateLimitServiceClient::new(channel);
+            client
+                .should_rate_limit(call)
+                .await
+                .map_err(explain_failure)
         })?;
+        let response = Response::from(response.into_inner());
         match self.format {
-            Format::Json => output::json(&serde_json::from_slice::<serde_json::Value>(
-                &response_to_json(&response)?,
-            )?)?,
+            Format::Json => output::json(&response)?,
             Format::Text => say(describe(&response))?,
         }
-        Ok(super::answer(response.overall_code() != Code::OverLimit))
+        Ok(exit_code(response.overall_code == Code::Ok))
     }
 }
 
-fn describe(response: &RateLimitResponse) -> String {
-    let row = |(index, status): (usize, &DescriptorStatus)| {
-        let (number, code) = (
-            (index + 1).to_string(),
-            status.code().as_str_name().to_owned(),
+fn explain_failure(status: tonic::Status) -> anyhow::Error {
+    let came_from_the_server = std::error::Error::source(&status).is_none();
+    if came_from_the_server {
+        return anyhow!(
+            "the call failed: {:?}: {}",
+            status.code(),
+            printable(status.message(), 400)
         );
+    }
+    anyhow!(
+        "the call failed: {}; is that a gRPC port, and does it use TLS?",
+        anyhow!(status).root_cause()
+    )
+}
+
+fn describe(response: &Response) -> String {
+    let row = |(index, status): (usize, &DescriptorStatus)| {
+        let (number, code) = ((index + 1).to_string(), status.code.name().to_owned());
         let Some(limit) = &status.current_limit else {
             let kind = if status.limit_remaining == u32::MAX {
                 "unlimited"
@@ -158,11 +111,11 @@ fn describe(response: &RateLimitResponse) -> String {
                 String::new(),
             ];
         };
-        let unit = limit.unit().as_str_name().to_lowercase();
+        let unit = limit.unit.map_or("unknown", |unit| unit.name()).to_owned();
         let period = limit
             .unit_multiplier
             .map_or(unit.clone(), |multiplier| format!("{multiplier} {unit}s"));
-        let reset = output::wait(status.duration_until_reset.unwrap_or_default().seconds as f64);
+        let reset = output::wait(status.duration_until_reset.unwrap_or_default().into());
         let (described, name) = (
             format!("{} per {period}", limit.requests_per_unit),
             printable(&limit.name, 128),
@@ -184,6 +137,6 @@ fn describe(response: &RateLimitResponse) -> String {
         .response_headers_to_add
         .iter()
         .map(|header| printable(format!("{}: {}", header.key, header.value), 400));
-    let lines = std::iter::once(response.overall_code().as_str_name().to_owned()).chain(headers);
+    let lines = std::iter::once(response.overall_code.name().to_owned()).chain(headers);
     format!("{}\n\n{statuses}", lines.collect::<Vec<_>>().join("\n"))
 }

@@ -9,10 +9,10 @@ use serde_json::json;
 
 use super::descriptor::DescriptorArgs;
 use super::output::{self, Format, say, table};
-use super::settings::Settings;
+use super::settings::load_policy;
 use crate::limiter::{Plan, Request, timeout_for};
+use crate::model::text::{count, printable, quoted};
 use crate::policy::{Diagnostic, Loaded, Node, Policy, Rule, RuleSummary, Severity};
-use crate::text::{count, printable, quoted};
 
 #[derive(clap::Args)]
 struct PolicyArgs {
@@ -27,7 +27,7 @@ struct PolicyArgs {
 
 impl PolicyArgs {
     fn load(&self) -> Result<Loaded> {
-        Settings::load_policy(self.config.as_deref(), &self.path)
+        load_policy(self.config.as_deref(), &self.path)
     }
 }
 
@@ -44,7 +44,7 @@ pub(super) struct Check {
 }
 
 impl Check {
-    pub fn run(self) -> Result<ExitCode> {
+    pub(super) fn run(self) -> Result<ExitCode> {
         let Loaded {
             policy,
             diagnostics,
@@ -148,7 +148,7 @@ pub(super) struct Explain {
 }
 
 impl Explain {
-    pub fn run(self) -> Result<ExitCode> {
+    pub(super) fn run(self) -> Result<ExitCode> {
         let policy = self.policy.load()?.into_result()?;
         let request = Request::new(&self.subject.domain, [self.subject.descriptor()]);
         let plan = Plan::new(&policy, &request, false);
@@ -230,6 +230,6 @@ impl Explain {
                 _ => {}
             }
         }
-        Ok(super::answer(reason.is_none()))
+        Ok(output::exit_code(reason.is_none()))
     }
 }

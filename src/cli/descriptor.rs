@@ -1,7 +1,7 @@
 //! Descriptors on the command line.
 
 use crate::limiter::{Descriptor, Override};
-use crate::policy::Entry;
+use crate::model::Entry;
 
 #[derive(clap::Args)]
 pub(super) struct DescriptorArgs {
@@ -29,7 +29,7 @@ fn entry(text: &str) -> Result<(String, String), &'static str> {
 }
 
 impl DescriptorArgs {
-    pub fn note_joined_entries(&self) {
+    pub(crate) fn note_joined_entries(&self) {
         if self
             .entries
             .iter()
@@ -41,7 +41,7 @@ impl DescriptorArgs {
         }
     }
 
-    pub fn descriptor(&self) -> Descriptor {
+    pub(super) fn descriptor(&self) -> Descriptor {
         self.note_joined_entries();
         let entries = self
             .entries

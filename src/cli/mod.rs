@@ -1,14 +1,15 @@
 //! The commands, and where settings come from.
 
 mod admin;
+mod arguments;
 mod ask;
 mod bench;
 mod check;
 mod descriptor;
-mod drop_in;
+
 mod output;
 mod serve;
-pub mod settings;
+mod settings;
 mod simulation;
 mod top;
 
@@ -65,19 +66,8 @@ enum Command {
     },
 }
 
-/// The answer was "no": a refusal, a blocked caller, or a descriptor without a rule. An error is 1, bad usage 2.
-const NEGATIVE: u8 = 3;
-
-fn answer(positive: bool) -> ExitCode {
-    if positive {
-        ExitCode::SUCCESS
-    } else {
-        NEGATIVE.into()
-    }
-}
-
 pub fn main() -> ExitCode {
-    crate::server::install_crypto_provider();
+    crate::net::install_crypto_provider();
     let program = std::env::args_os().next().unwrap_or_default();
     // Upstream ignores its arguments, and some manifests pass a stray one.
     let command = if Path::new(&program).ends_with("ratelimit") {
@@ -112,7 +102,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Top(top) => top.run(),
         Command::Simulation(command) => command.run(),
         Command::Bench(bench) => bench.run(),
-        Command::DropIn => drop_in::run(),
+        Command::DropIn => serve::drop_in(),
         Command::Schema => output::json(&crate::policy::spec::schema()).map(|()| ExitCode::SUCCESS),
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -120,10 +110,4 @@ fn run(command: Command) -> Result<ExitCode> {
             say(String::from_utf8(script)?).map(|()| ExitCode::SUCCESS)
         }
     }
-}
-
-fn runtime() -> Result<tokio::runtime::Runtime> {
-    Ok(tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?)
 }

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::io::Write;
+use std::process::ExitCode;
 
 use anyhow::Result;
 
@@ -52,4 +53,15 @@ pub(super) fn table<const N: usize>(
 pub(super) fn wait(seconds: f64) -> String {
     jiff::SignedDuration::try_from_secs_f64(seconds.ceil())
         .map_or_else(|_| "never".to_owned(), |wait| format!("{wait:#}"))
+}
+
+/// The answer was "no": a refusal, a blocked caller, or a descriptor without a rule. An error is 1, bad usage 2.
+const NEGATIVE: u8 = 3;
+
+pub(super) fn exit_code(positive: bool) -> ExitCode {
+    if positive {
+        ExitCode::SUCCESS
+    } else {
+        NEGATIVE.into()
+    }
 }

@@ -1,21 +1,19 @@
-//! `serve` and `demo`, and the run of the service from start to exit.
+//! `serve`, `demo` and `drop-in`: the three ways to start the service.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
-use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::Notify;
 
 use super::output::say;
-use super::settings::{Settings, environment};
-use crate::clock::Clock;
-use crate::limiter::Engine;
-use crate::policy::Policy;
-use crate::server::telemetry::{LogFormat, Metrics, Traces};
-use crate::server::{Address, Addresses, Feed, Server};
-use crate::store::redis::Secret;
+use super::settings::environment;
+use crate::limiter::Meters;
+use crate::model::Secret;
+use crate::net::{self, Address};
+use crate::service::{self, Addresses, Launch, Settings};
+use crate::telemetry::{Exporters, LogFormat};
+use crate::upstream;
 
 const DEMO_POLICY: &str = include_str!("demo.yaml");
 
@@ -69,132 +67,88 @@ struct Flags {
 }
 
 impl Flags {
-    fn launch(self) -> Result<Launch> {
+    /// Also returns warnings about the settings, for when the log is set up.
+    fn settings(self) -> Result<(Settings, Vec<String>)> {
         let (mut settings, notes) =
             Settings::default().load(self.config.as_deref(), &environment())?;
-        settings.redis.url = self.redis.map(Secret).or(settings.redis.url);
-        settings.grpc.address = self.grpc.unwrap_or(settings.grpc.address);
-        settings.http.address = self.http.unwrap_or(settings.http.address);
-        settings.admin.address = self.admin.unwrap_or(settings.admin.address);
-        settings.log.format = self.log_format.unwrap_or(settings.log.format);
-        Ok(Launch {
-            settings,
-            notes,
-            demo: false,
-        })
+        let Settings {
+            engine, service, ..
+        } = &mut settings;
+        engine.redis.url = self.redis.map(Secret).or(engine.redis.url.take());
+        service.grpc.address = self.grpc.unwrap_or(service.grpc.address.clone());
+        service.http.address = self.http.unwrap_or(service.http.address.clone());
+        service.admin.address = self.admin.unwrap_or(service.admin.address.clone());
+        service.log.format = self.log_format.unwrap_or(service.log.format);
+        Ok((settings, notes))
     }
 }
 
 impl Serve {
-    pub fn run(self) -> Result<ExitCode> {
-        let mut launch = self.flags.launch()?;
+    pub(super) fn run(self) -> Result<ExitCode> {
+        let (mut settings, notes) = self.flags.settings()?;
         if self.policy.is_some() || self.xds.is_some() {
-            let policy = &mut launch.settings.policy;
-            (policy.path, policy.xds.server) = (self.policy, self.xds);
+            settings.service.policy.path = self.policy;
+            settings.service.policy.xds.server = self.xds;
         }
-        launch.run()
+        start(settings, &notes, None)
     }
 }
 
 impl Demo {
-    pub fn run(self) -> Result<ExitCode> {
-        let mut launch = Launch {
-            demo: true,
-            ..self.flags.launch()?
-        };
+    pub(super) fn run(self) -> Result<ExitCode> {
+        let (mut settings, notes) = self.flags.settings()?;
         // No proxy needs time to learn that a demo is stopping.
-        launch.settings.shutdown.delay = std::time::Duration::ZERO;
-        launch.run()
+        settings.service.shutdown.delay = Duration::ZERO;
+        start(settings, &notes, Some(DEMO_POLICY))
     }
 }
 
-pub(super) struct Launch {
-    pub settings: Settings,
-    /// Warnings about the settings, for when the log is set up.
-    pub notes: Vec<String>,
-    pub demo: bool,
+pub(super) fn drop_in() -> Result<ExitCode> {
+    let environment = environment();
+    let (settings, unread) = upstream::translate(environment.clone())?;
+    // Our own variables come last, so that a deployment can take up what is new one setting at a time.
+    let file = environment.get("PENSTOCK_CONFIG").map(Path::new);
+    let (settings, mut notes) = settings.load(file, &environment)?;
+    if !unread.is_empty() {
+        notes.push(format!(
+            "these variables are set but have no effect: {}",
+            unread.join(", ")
+        ));
+    }
+    start(settings, &notes, None)
 }
 
-impl Launch {
-    pub fn run(self) -> Result<ExitCode> {
-        self.settings.log.install()?;
-        self.notes.iter().for_each(|note| tracing::warn!("{note}"));
-        raise_open_file_limit();
-        let runtime = super::runtime()?;
-        let served = runtime.block_on(self.serve());
-        // A simulation or a reload in the background must not hold up the exit.
-        runtime.shutdown_background();
-        served.map(|()| ExitCode::SUCCESS)
+fn start(
+    settings: Settings,
+    notes: &[String],
+    demo_policy: Option<&'static str>,
+) -> Result<ExitCode> {
+    settings.service.log.install()?;
+    for note in notes {
+        tracing::warn!("{note}");
     }
+    net::raise_open_file_limit();
 
-    async fn serve(&self) -> Result<()> {
-        let settings = &self.settings;
-        let [mut terminate, mut interrupt, mut hangup] = [
-            signal(SignalKind::terminate())?,
-            signal(SignalKind::interrupt())?,
-            signal(SignalKind::hangup())?,
-        ];
-        let (metrics, traces) = (
-            Metrics::install(&settings.metrics)?,
-            Traces::start_exporting(&settings.tracing)?,
-        );
-        let (policy, feed) = if self.demo {
-            Feed::fixed(Policy::parse(DEMO_POLICY, &settings.policy_defaults()))?
-        } else {
-            Feed::open(&settings.policy, settings.policy_defaults())?
-        };
-        let engine = Engine::start(policy, settings.engine(), Clock::default()).await?;
-        let server =
-            Server::start(engine.clone(), settings.server(), metrics, traces.clone()).await?;
-        let Addresses {
-            grpc,
-            http,
-            admin,
-            metrics,
-            debug,
-        } = &server.addresses;
-        let [metrics, debug_address] =
-            [metrics, debug].map(|address| (*address != Address::Off).then(|| address.to_string()));
-        tracing::info!(%grpc, %http, %admin, metrics, debug = debug_address, store = engine.describe_store(), "listening");
-        if self.demo {
-            say(welcome(&server.addresses))?;
-        }
-
-        let reload = Arc::new(Notify::new());
-        tokio::spawn(feed.run(engine, reload.clone()));
-        tokio::spawn(async move {
-            while hangup.recv().await.is_some() {
-                reload.notify_one();
-            }
-        });
-        // SIGINT comes from a person, who should not have to wait for proxies.
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            () = async {
-                terminate.recv().await;
-                tracing::info!("stopping");
-                server.withdraw().await;
-            } => {}
-        }
-        server.drain().await;
-        if let Some(traces) = traces {
-            tokio::task::spawn_blocking(move || traces.flush()).await?;
-        }
-        Ok(())
-    }
-}
-
-/// The usual soft limit of 1,024 is less than a fleet of proxies connects with.
-pub(super) fn raise_open_file_limit() {
-    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(
-        Resource::Nofile,
-        Rlimit {
-            current: maximum,
-            maximum,
+    let metrics_settings = &settings.service.metrics;
+    let mut exporters = Exporters::new(metrics_settings)?;
+    let extra_counts = upstream::add_metrics(&mut exporters, metrics_settings)?;
+    let metrics = exporters.install()?;
+    let launch = Launch {
+        fixed_policy: demo_policy,
+        metrics,
+        meters: Meters::new(metrics_settings, extra_counts),
+        debug_routes: upstream::debug_routes,
+        announce: match demo_policy {
+            Some(_) => |addresses| say(welcome(addresses)),
+            None => |_| Ok(()),
         },
-    );
+    };
+
+    let runtime = net::runtime()?;
+    let served = runtime.block_on(service::run(settings, launch));
+    // A simulation or a reload in the background must not hold up the exit.
+    runtime.shutdown_background();
+    served.map(|()| ExitCode::SUCCESS)
 }
 
 fn welcome(

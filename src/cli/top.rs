@@ -10,9 +10,9 @@ use serde::Serialize;
 
 use super::admin::AdminArgs;
 use super::output::{Format, say, table};
+use crate::admin::api::{self, RefusedView};
 use crate::limiter::RuleTotals;
-use crate::server::admin::api::{self, RefusedView};
-use crate::text::printable;
+use crate::model::text::printable;
 
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
@@ -23,7 +23,7 @@ const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 #[command(after_help = "Examples:\n  penstock top\n  penstock top --once --reveal --format json")]
 pub(super) struct Top {
     /// How long each measurement lasts
-    #[arg(long, default_value = "1s", value_parser = super::ask::duration)]
+    #[arg(long, default_value = "1s", value_parser = super::arguments::duration)]
     interval: Duration,
     /// Print one measurement and exit
     #[arg(long)]
@@ -54,7 +54,7 @@ struct Rates<'a> {
 }
 
 impl Top {
-    pub fn run(self) -> Result<ExitCode> {
+    pub(super) fn run(self) -> Result<ExitCode> {
         let fetch = || {
             self.admin
                 .get::<api::Top>(&format!("/api/top?reveal={}", self.reveal))

@@ -5,11 +5,13 @@ use std::sync::atomic::Ordering;
 use smallvec::{SmallVec, smallvec};
 use tokio::time::Instant;
 
-use super::verdict::{Answer, Answers};
+use super::answer::{Answer, Answers};
 use super::{Limiter, Plan, Undecided};
-use crate::clock::{Micros, SECOND};
+use crate::algorithm::Admission;
+use crate::model::Role;
+use crate::model::clock::{Micros, SECOND};
 use crate::policy::spec::FailureMode;
-use crate::store::{Charge, Charges, Reading, Readings, Role, Store};
+use crate::store::{Charge, Charges, Reading, Readings, Store};
 
 /// How long after a call that it left undecided Redis counts as strained.
 const STRAINED_FOR: Micros = SECOND;
@@ -41,8 +43,8 @@ impl Limiter {
         }
         let mut answers = answers_of(&shared);
         let must_fail = shared.contains(&None) && self.degrade(plan, &mut answers, &mut local, now);
-        let ruling = plan.ruling(&answers);
-        if !ruling.admitted && shared.contains(&None) && shared.iter().any(Option::is_some) {
+        let admission = admission(plan, &answers);
+        if !admission.admitted && shared.contains(&None) && shared.iter().any(Option::is_some) {
             // The part that went unanswered may yet be charged, and nothing will undo that.
             metrics::counter!("penstock_give_backs_total", "result" => "lost").increment(1);
         }
@@ -53,7 +55,7 @@ impl Limiter {
                 let Reading {
                     spent, snapshot, ..
                 } = (*reading)?;
-                let terms = (spent && !ruling.spends(index))
+                let terms = (spent && !admission.spends(index))
                     .then(|| charge.terms.give_back(snapshot))??;
                 Some(Charge {
                     terms,
@@ -74,7 +76,7 @@ impl Limiter {
             Box::pin(self.store.give_back(shared, deadline)).await;
         }
         // Envoy lets a failed call through. So its charges stay, and a refusal that is certain comes first.
-        if must_fail && ruling.admitted {
+        if must_fail && admission.admitted {
             Err(Undecided::StoreFailed)
         } else {
             Ok(answers)
@@ -130,7 +132,7 @@ impl Limiter {
             .memory
             .decide(&plan.charges, self.engine.clock.now());
         let answers = answers_of(&readings);
-        if plan.ruling(&answers).admitted {
+        if admission(plan, &answers).admitted {
             return Ok(readings.into_vec());
         }
         self.engine.meters.degraded[FailureMode::Local as usize].increment(1);
@@ -203,4 +205,13 @@ impl Limiter {
 
 fn answers_of(readings: &Readings) -> Answers {
     readings.iter().copied().map(Answer::from).collect()
+}
+
+fn admission(plan: &Plan, answers: &[Answer]) -> Admission {
+    Admission::of(
+        plan.charges
+            .iter()
+            .zip(answers)
+            .map(|(charge, answer)| charge.vote(answer.fits())),
+    )
 }

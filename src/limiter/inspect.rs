@@ -2,12 +2,13 @@
 
 use tokio::time::Instant;
 
-use super::{Answer, Descriptor, Limiter, Plan, Request};
+use super::answer::Answer;
+use super::{Descriptor, Limiter, Plan, Request};
 use crate::algorithm::Limit;
-use crate::clock::Micros;
+use crate::model::Role;
+use crate::model::clock::Micros;
+use crate::model::text::quoted;
 use crate::policy::Policy;
-use crate::store::Role;
-use crate::text::quoted;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct CounterState {

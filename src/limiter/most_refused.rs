@@ -1,104 +1,120 @@
-//! The callers who are refused most, in a fixed amount of memory.
+//! The callers who are refused most, in a bounded amount of memory.
 //!
-//! Each counter maps to one slot, which is held by majority vote: its holder gains a vote with each refusal and loses
-//! one with each rival's. So a heavy caller keeps its slot among any number of light ones, and no count is too high.
+//! Counts are exact until there are too many callers. Then the less refused half is forgotten, so
+//! a heavy caller stays among any number of light ones, and no count is ever too high.
 
-use parking_lot::Mutex;
+use std::cmp::Reverse;
 
-use super::Plan;
-use crate::clock::{Micros, SECOND};
-use crate::policy::Entry;
-use crate::store::CounterKey;
+use foldhash::HashMap;
 
-const SLOTS: usize = 2048;
-const KEPT_FOR: Micros = 60 * SECOND;
-/// Caps the votes of a caller who has stopped, so that the next one can take its slot.
-const MOST_VOTES: u32 = 1_000;
-const MOST_ENTRIES: usize = 8;
-const MOST_BYTES_EACH: usize = 256;
+use super::decision::Decided;
+use crate::model::Entry;
+use crate::store::{CounterKey, LimitId};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Bounds {
+    pub callers: usize,
+    /// How many of a caller's entries are kept.
+    pub entries: usize,
+    /// How many bytes of each key and value are kept.
+    pub bytes: usize,
+}
 
 #[derive(Clone, Debug)]
-pub struct RefusedCaller {
+pub(crate) struct RefusedCaller {
     pub domain: String,
+    /// The label of the rule that refused.
     pub rule: String,
+    /// The rule's index in the policy of that moment. An override has none.
+    pub rule_index: Option<usize>,
     pub entries: Vec<Entry>,
     /// False if the entries were too many or too long to keep whole.
     pub whole: bool,
-    /// At least this many, since it took its slot.
     pub refusals: u64,
+    /// When it was refused first and last: a time in the service, and a line's number in a replay.
+    pub first: u64,
+    pub last: u64,
 }
 
-struct Holder {
-    key: CounterKey,
-    votes: u32,
-    last_refused: Micros,
-    caller: RefusedCaller,
+pub(crate) struct MostRefused {
+    callers: HashMap<CounterKey, RefusedCaller>,
+    bounds: Bounds,
+    pub forgot_some: bool,
 }
-
-pub(super) struct MostRefused(Box<[Mutex<Option<Holder>>]>);
 
 impl MostRefused {
-    pub fn new() -> Self {
-        Self((0..SLOTS).map(|_| Mutex::new(None)).collect())
-    }
-
-    pub fn count(&self, plan: &Plan, charge: usize, now: Micros) {
-        let key = plan.charges[charge].key;
-        // Unlike the first bytes, these differ between the limits of one descriptor.
-        let mut slot = self.0[usize::from(u16::from_le_bytes([key.0[2], key.0[3]])) % SLOTS].lock();
-        match &mut *slot {
-            Some(holder) if holder.key == key => {
-                (holder.votes, holder.last_refused) = (MOST_VOTES.min(holder.votes + 1), now);
-                holder.caller.refusals += 1;
-            }
-            Some(holder) if holder.votes > 0 => holder.votes -= 1,
-            _ => {
-                *slot = Some(Holder {
-                    key,
-                    votes: 1,
-                    last_refused: now,
-                    caller: caller(plan, charge),
-                })
-            }
+    pub(crate) fn new(bounds: Bounds) -> Self {
+        Self {
+            callers: HashMap::default(),
+            bounds,
+            forgot_some: false,
         }
     }
 
-    pub fn sweep(&self, now: Micros) {
-        for slot in &self.0 {
-            slot.lock()
-                .take_if(|holder| holder.last_refused + KEPT_FOR <= now);
+    /// Tells callers apart, also those who share a counter.
+    pub(crate) fn key_of(refused: &Decided) -> CounterKey {
+        let path = &refused.matched.path;
+        if path.nodes().all(|node| node.shared_as.is_none()) {
+            return refused.charge.key;
+        }
+        path.literal_identity()
+            .counter(LimitId::of(&refused.charge.terms.limit))
+    }
+
+    /// `key` is from [`Self::key_of`].
+    pub(crate) fn count(&mut self, key: CounterKey, refused: &Decided, moment: u64) {
+        let new_caller = || RefusedCaller::new(refused, moment, self.bounds);
+        let caller = self.callers.entry(key).or_insert_with(new_caller);
+        caller.refusals += 1;
+        caller.last = moment;
+        if self.callers.len() > self.bounds.callers {
+            self.forget_the_lesser_half();
         }
     }
 
-    pub fn top(&self, at_most: usize) -> Vec<RefusedCaller> {
-        let mut callers: Vec<_> = self
-            .0
-            .iter()
-            .filter_map(|slot| Some(slot.lock().as_ref()?.caller.clone()))
-            .collect();
-        callers.sort_by_key(|caller| std::cmp::Reverse(caller.refusals));
-        callers.truncate(at_most);
-        callers
+    fn forget_the_lesser_half(&mut self) {
+        let kept = self.bounds.callers / 2;
+        let mut callers: Vec<_> = self.callers.drain().collect();
+        // The key breaks ties, so that a replay gives the same report each time.
+        callers.select_nth_unstable_by_key(kept, |(key, caller)| (Reverse(caller.refusals), *key));
+        self.callers.extend(callers.into_iter().take(kept));
+        self.forgot_some = true;
+    }
+
+    pub(crate) fn forget_before(&mut self, moment: u64) {
+        self.callers.retain(|_, caller| caller.last >= moment);
+    }
+
+    /// In no particular order.
+    pub(crate) fn callers(&self) -> impl Iterator<Item = &RefusedCaller> {
+        self.callers.values()
     }
 }
 
-fn caller(plan: &Plan, charge: usize) -> RefusedCaller {
-    let sent = &plan.request.descriptors[plan.charges[charge].descriptor].entries;
-    // Copied, since the originals would keep the whole receive buffer alive.
-    let cut = |bytes: &[u8]| bytes[..bytes.len().min(MOST_BYTES_EACH)].to_vec();
-    let entries: Vec<_> = sent
-        .iter()
-        .take(MOST_ENTRIES)
-        .map(|entry| Entry::new(cut(&entry.key), cut(&entry.value)))
-        .collect();
-    RefusedCaller {
-        domain: plan
-            .domain
-            .map(|domain| domain.name.clone())
-            .unwrap_or_default(),
-        rule: plan.origins[charge].label().to_owned(),
-        whole: entries == *sent,
-        entries,
-        refusals: 1,
+impl RefusedCaller {
+    fn new(refused: &Decided, moment: u64, bounds: Bounds) -> Self {
+        let sent = &refused.descriptor.entries;
+        // They are copied, since the originals would keep the whole receive buffer alive.
+        let copy = |entry: &Entry| {
+            Entry::new(
+                head(&entry.key, bounds.bytes),
+                head(&entry.value, bounds.bytes),
+            )
+        };
+        let entries: Vec<_> = sent.iter().take(bounds.entries).map(copy).collect();
+        Self {
+            domain: refused.matched.path.domain.name.clone(),
+            rule: refused.origin.label().to_owned(),
+            rule_index: refused.origin.rule.map(|rule| rule.index),
+            whole: entries == *sent,
+            entries,
+            refusals: 0,
+            first: moment,
+            last: moment,
+        }
     }
+}
+
+fn head(bytes: &[u8], most: usize) -> &[u8] {
+    &bytes[..bytes.len().min(most)]
 }

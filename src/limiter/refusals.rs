@@ -7,7 +7,7 @@
 //! not fit the counter. Times are by `Clock::steady`.
 
 use crate::algorithm::{Action, Algorithm, Terms};
-use crate::clock::{Micros, SECOND};
+use crate::model::clock::{Micros, SECOND};
 use crate::store::{Charge, CounterKey, Kept, Reading, Table};
 
 const CAPACITY: usize = 250_000;
@@ -49,7 +49,7 @@ impl Refusal {
             now: self.store_time(now),
             ..self.reading
         };
-        (now < self.ends && !reading.snapshot.fits(terms, reading.now)).then_some(reading)
+        (now < self.ends && !terms.fit(reading.snapshot, reading.now)).then_some(reading)
     }
 
     /// Whether Redis would answer these terms just as this does.
@@ -67,12 +67,12 @@ impl Refusal {
 pub(super) struct Refusals(pub Table<Memory>);
 
 impl Refusals {
-    pub fn new() -> Self {
+    pub(super) fn new() -> Self {
         Self(Table::new(CAPACITY))
     }
 
     /// A refusal so recent that Redis need not be asked.
-    pub fn fresh(&self, Charge { key, terms, .. }: &Charge, now: Micros) -> Option<Reading> {
+    pub(crate) fn fresh(&self, Charge { key, terms, .. }: &Charge, now: Micros) -> Option<Reading> {
         let recall = |memory: &mut Memory| {
             let age = now
                 .checked_sub(memory.as_of)
@@ -89,7 +89,11 @@ impl Refusals {
     }
 
     /// A refusal whose retry time has not come.
-    pub fn standing(&self, Charge { key, terms, .. }: &Charge, now: Micros) -> Option<Reading> {
+    pub(super) fn standing(
+        &self,
+        Charge { key, terms, .. }: &Charge,
+        now: Micros,
+    ) -> Option<Reading> {
         self.0
             .lock(*key)
             .get(*key)?
@@ -99,7 +103,7 @@ impl Refusals {
     }
 
     /// Takes note of what the store said when it was asked at `asked_at`.
-    pub fn learn(
+    pub(crate) fn learn(
         &self,
         Charge { key, terms, .. }: &Charge,
         reading: &Reading,
@@ -147,20 +151,17 @@ impl Refusals {
     }
 
     /// Keeps a refusal in step with a cost or a refund that Redis could not be told of.
-    pub fn record(&self, Charge { key, terms, .. }: &Charge, now: Micros) {
+    pub(super) fn record(&self, Charge { key, terms, .. }: &Charge, now: Micros) {
         self.0.lock(*key).update(*key, |memory| {
             if let Some(refusal) = memory.refusal.as_mut().filter(|_| terms.must_record()) {
-                let snapshot = refusal
-                    .reading
-                    .snapshot
-                    .after(terms, refusal.store_time(now));
+                let snapshot = terms.applied_to(refusal.reading.snapshot, refusal.store_time(now));
                 (refusal.reading.snapshot, refusal.streak) = (snapshot, 0);
             }
         });
     }
 
     /// After a reset. The mark keeps a refusal that is still on its way from being remembered.
-    pub fn forget(&self, key: CounterKey, now: Micros) {
+    pub(crate) fn forget(&self, key: CounterKey, now: Micros) {
         self.0.lock(key).insert(
             key,
             Memory {
@@ -175,7 +176,7 @@ impl Refusals {
 }
 
 fn refused(terms: &Terms, reading: &Reading, known: Option<&Refusal>, now: Micros) -> Refusal {
-    let mut wait = reading.snapshot.retry_after(terms, reading.now);
+    let mut wait = terms.retry_after(reading.snapshot, reading.now);
     let (mut reading, mut streak) = (
         *reading,
         known
@@ -187,13 +188,10 @@ fn refused(terms: &Terms, reading: &Reading, known: Option<&Refusal>, now: Micro
         reading.snapshot = if terms.always {
             reading.snapshot
         } else {
-            reading.snapshot.after(terms, reading.now)
+            terms.applied_to(reading.snapshot, reading.now)
         };
-        wait = wait.max(
-            reading
-                .snapshot
-                .retry_after(&Terms::spend(terms.limit.clone(), 1), reading.now),
-        );
+        wait = wait
+            .max(Terms::spend(terms.limit.clone(), 1).retry_after(reading.snapshot, reading.now));
         streak = 0;
     }
     let (terms, ends) = (terms.clone(), now.saturating_add(wait));

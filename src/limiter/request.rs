@@ -2,20 +2,20 @@
 
 use bytes::Bytes;
 
-use crate::algorithm::Period;
-use crate::policy::Entry;
+use crate::algorithm::{Period, Unit};
+use crate::model::Entry;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Request {
     pub domain: Bytes,
     pub descriptors: Vec<Descriptor>,
-    /// For descriptors without their own. 0 means 1, since the wire cannot tell it from none.
+    /// The cost of each descriptor that has none of its own. 0 means 1, since the wire cannot tell it from none.
     pub cost: u32,
 }
 
 impl Request {
     /// A call with more is refused.
-    pub const MAX_DESCRIPTORS: usize = 256;
+    pub(crate) const MAX_DESCRIPTORS: usize = 256;
 
     pub fn new(domain: &str, descriptors: impl IntoIterator<Item = Descriptor>) -> Self {
         Self {
@@ -29,14 +29,20 @@ impl Request {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Descriptor {
     pub entries: Vec<Entry>,
-    /// 0 only checks.
+    /// The descriptor's own cost. A cost of 0 only checks.
     pub cost: Option<u64>,
-    /// The cost is given back.
+    /// The cost is refunded instead of spent.
     pub refund: bool,
     pub limit: Option<Override>,
 }
 
 impl Descriptor {
+    /// The count and period of its override, unless that is to be ignored.
+    pub(super) fn usable_override(&self) -> Option<(u64, Period)> {
+        let limit = self.limit.filter(|_| !self.entries.is_empty())?;
+        Some((limit.count.into(), limit.period?))
+    }
+
     pub fn new<K: AsRef<[u8]>, V: AsRef<[u8]>>(entries: impl IntoIterator<Item = (K, V)>) -> Self {
         Self {
             entries: entries
@@ -54,6 +60,15 @@ pub struct Override {
     pub count: u32,
     /// Without one, the override is ignored.
     pub period: Option<Period>,
+}
+
+impl Override {
+    /// From the fields that Envoy's API has for it. A multiplier of 0 is one that was not set.
+    pub(crate) fn of(count: u32, unit: Option<Unit>, multiplier: Option<u32>) -> Self {
+        let multiplier = multiplier.unwrap_or(1).max(1);
+        let period = unit.and_then(|unit| Period::of(multiplier.into(), unit).ok());
+        Self { count, period }
+    }
 }
 
 impl std::str::FromStr for Override {

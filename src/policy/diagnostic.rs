@@ -28,7 +28,7 @@ pub struct Diagnostic {
 
 /// `file:line:column`, as editors understand it.
 pub(super) fn place(file: &str, at: Position) -> String {
-    let file = crate::text::printable(file, 400);
+    let file = crate::model::text::printable(file, 400);
     if at.line == 0 {
         file
     } else {
@@ -73,11 +73,16 @@ pub struct Diagnostics {
 }
 
 impl Diagnostics {
-    pub fn enter(&mut self, file: &Arc<str>) {
+    pub(crate) fn enter(&mut self, file: &Arc<str>) {
         self.file = file.clone();
     }
 
-    pub fn error(&mut self, at: Position, message: impl Into<String>, fix: impl Into<String>) {
+    pub(crate) fn error(
+        &mut self,
+        at: Position,
+        message: impl Into<String>,
+        fix: impl Into<String>,
+    ) {
         self.push(Severity::Error, at, message.into(), fix.into());
     }
 

@@ -4,19 +4,19 @@ use std::fmt;
 
 use super::Path;
 use super::level::Level;
-use crate::text::{nearest, quoted};
+use crate::model::text::{nearest, quoted};
 
 /// Why a walk found no rule.
 #[derive(Debug, PartialEq)]
 pub enum Stop {
     NoEntries,
     /// Entries are counted from 1.
-    NoSuchKey {
+    UnknownKey {
         entry: usize,
         key: String,
         known: Vec<String>,
     },
-    NoSuchValue {
+    UnknownValue {
         entry: usize,
         key: String,
     },
@@ -44,12 +44,12 @@ impl Path<'_, '_> {
         };
         let key = String::from_utf8_lossy(&entry.key).into_owned();
         Some(if level.0.contains_key(&entry.key[..]) {
-            Stop::NoSuchValue {
+            Stop::UnknownValue {
                 entry: matched + 1,
                 key,
             }
         } else {
-            Stop::NoSuchKey {
+            Stop::UnknownKey {
                 entry: matched + 1,
                 key,
                 known: keys(level),
@@ -82,12 +82,12 @@ impl fmt::Display for Stop {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::NoEntries => write!(out, "the descriptor has no entries"),
-            Self::NoSuchKey { entry, key, known } if known.is_empty() => write!(
+            Self::UnknownKey { entry, key, known } if known.is_empty() => write!(
                 out,
                 "entry {entry} ({}) goes deeper than the policy; a rule applies only to descriptors that end at it",
                 quoted(key)
             ),
-            Self::NoSuchKey { entry, key, known } => {
+            Self::UnknownKey { entry, key, known } => {
                 write!(
                     out,
                     "entry {entry} has key {}, but the keys at that level are {}",
@@ -98,7 +98,7 @@ impl fmt::Display for Stop {
                     write!(out, "; did you mean {}?", quoted(meant))
                 })
             }
-            Self::NoSuchValue { entry, key } => {
+            Self::UnknownValue { entry, key } => {
                 write!(
                     out,
                     "no rule for key {} matches the value of entry {entry}",

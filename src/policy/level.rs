@@ -4,16 +4,12 @@ use std::net::IpAddr;
 
 use foldhash::HashMap;
 use regex_automata::meta::Regex;
-use smallvec::SmallVec;
 
-use super::Entry;
 use super::networks::{self, Networks};
-use super::wildcards::Wildcards;
+use super::wildcards::{Text, Wildcards};
+use crate::model::Entry;
 
-/// Short text lies in the table itself: in a large policy, each pointer to follow is a cache miss.
-pub(super) type Text = SmallVec<[u8; 24]>;
-
-/// Siblings by key. Nodes are named by their place in the policy, which follows file order.
+/// Siblings by key. Nodes are named by their index in the policy, which follows file order.
 #[derive(Default)]
 pub(super) struct Level(pub HashMap<Box<[u8]>, Branch>);
 
@@ -36,39 +32,53 @@ pub(super) struct Choice {
 }
 
 impl Level {
-    pub fn choose(&self, Entry { key, value }: &Entry) -> Option<Choice> {
-        let branch = self.0.get(&key[..])?;
-        let plain = |node| Choice {
+    pub(crate) fn choose(&self, entry: &Entry) -> Option<Choice> {
+        let branch = self.0.get(&entry.key[..])?;
+        let value = &entry.value[..];
+        if let Some(node) = branch.by_text(value) {
+            return Some(Choice {
+                node,
+                address: None,
+            });
+        }
+        if let Some(choice) = branch.by_range(value) {
+            return Some(choice);
+        }
+        let node = branch.by_pattern(value).or(branch.any)?;
+        Some(Choice {
             node,
             address: None,
-        };
-        let by_range = || {
-            let (ranges, address) = (branch.networks.as_ref()?, networks::parse_address(value)?);
-            ranges.find(address).map(|(node, prefix)| Choice {
-                node,
-                address: Some((address, prefix)),
-            })
-        };
-        let by_pattern = || {
-            let wildcard = branch
-                .wildcards
-                .as_ref()
-                .and_then(|wildcards| wildcards.find(value));
-            let regex = branch.regexes.as_deref().and_then(|(regex, nodes)| {
-                regex
-                    .search_half(&value[..].into())
-                    .map(|found| nodes[found.pattern().as_usize()])
-            });
-            wildcard.into_iter().chain(regex).min()
-        };
+        })
+    }
+}
+
+impl Branch {
+    fn by_text(&self, value: &[u8]) -> Option<usize> {
         let texts = if value.contains(&b'*') {
-            &branch.by_wildcard_text
+            &self.by_wildcard_text
         } else {
-            &branch.exact
+            &self.exact
         };
-        let exact = texts.get(&value[..]).copied().map(plain);
-        exact
-            .or_else(by_range)
-            .or_else(|| by_pattern().or(branch.any).map(plain))
+        texts.get(value).copied()
+    }
+
+    fn by_range(&self, value: &[u8]) -> Option<Choice> {
+        let ranges = self.networks.as_ref()?;
+        let address = networks::parse_address(value)?;
+        let (node, prefix) = ranges.find(address)?;
+        Some(Choice {
+            node,
+            address: Some((address, prefix)),
+        })
+    }
+
+    /// Of a wildcard and a regular expression that both match, the earlier in the file wins.
+    fn by_pattern(&self, value: &[u8]) -> Option<usize> {
+        let by_wildcard = self.wildcards.as_ref().and_then(|all| all.find(value));
+        let by_regex = self.regexes.as_deref().and_then(|(automaton, nodes)| {
+            let found = automaton.search_half(&value.into())?;
+            Some(nodes[found.pattern().as_usize()])
+        });
+        by_wildcard.into_iter().chain(by_regex).min()
     }
 }

@@ -3,11 +3,15 @@
 //! Everything is checked when a policy loads, so matching cannot fail.
 
 mod compile;
+mod defaults;
 mod diagnostic;
 mod explain;
 mod files;
 mod level;
+mod load;
+mod loaded;
 mod networks;
+mod path;
 mod read;
 mod rule;
 pub mod spec;
@@ -17,54 +21,16 @@ mod watch;
 mod wildcards;
 mod yaml;
 
-pub use compile::Defaults;
-pub use diagnostic::{Diagnostic, Diagnostics, Position, Severity};
-pub use explain::Stop;
-pub use files::{Selection, Source, SourceFile};
-pub use rule::Rule;
-pub use summary::RuleSummary;
-pub use tree::{Domain, Entry, Node, Path, Policy, Selector};
+pub(crate) use compile::compile;
+pub use defaults::Defaults;
+pub(crate) use diagnostic::{Diagnostic, Position};
+pub use diagnostic::{Diagnostics, Severity};
+pub(crate) use files::Selection;
+pub use files::{Source, SourceFile};
+pub use loaded::Loaded;
+pub(crate) use path::Path;
+pub(crate) use rule::Rule;
+pub(crate) use summary::RuleSummary;
+pub use tree::Policy;
+pub(crate) use tree::{Domain, Node, Selector};
 pub use watch::Watcher;
-
-/// What loading gave.
-pub struct Loaded {
-    /// `None` if any diagnostic is an error.
-    pub policy: Option<Policy>,
-    pub diagnostics: Diagnostics,
-}
-
-impl Loaded {
-    /// Leaves out the warnings of a policy that loaded.
-    pub fn into_result(self) -> Result<Policy, Diagnostics> {
-        self.policy.ok_or(self.diagnostics)
-    }
-}
-
-impl Policy {
-    pub fn load(source: &Source, defaults: &Defaults) -> Loaded {
-        let mut diagnostics = Diagnostics::default();
-        let files = source.read(&mut diagnostics);
-        Self::from_files(&files, defaults, diagnostics)
-    }
-
-    /// Loads one file's text.
-    pub fn parse(text: &str, defaults: &Defaults) -> Loaded {
-        let file = SourceFile {
-            name: "policy.yaml".into(),
-            bytes: text.into(),
-        };
-        Self::from_files(&[file], defaults, Diagnostics::default())
-    }
-
-    pub fn from_files(
-        files: &[SourceFile],
-        defaults: &Defaults,
-        mut diagnostics: Diagnostics,
-    ) -> Loaded {
-        let specs = files
-            .iter()
-            .filter_map(|file| read::file(file, &mut diagnostics))
-            .collect();
-        Self::compile(specs, defaults, files::version(files), diagnostics)
-    }
-}

@@ -54,7 +54,7 @@ struct Range<Bits> {
 }
 
 impl Networks {
-    pub fn new(mut ranges: Vec<(IpNet, usize)>) -> Self {
+    pub(super) fn new(mut ranges: Vec<(IpNet, usize)>) -> Self {
         ranges.sort_unstable();
         let mut networks = Self::default();
         for (range, node) in ranges {
@@ -77,7 +77,7 @@ impl Networks {
     }
 
     /// The node, and the length of its range's prefix.
-    pub fn find(&self, address: IpAddr) -> Option<(usize, u8)> {
+    pub(super) fn find(&self, address: IpAddr) -> Option<(usize, u8)> {
         match address {
             IpAddr::V4(address) => self.v4.find(address.to_bits()),
             IpAddr::V6(address) => self.v6.find(address.to_bits()),

@@ -4,9 +4,9 @@ use jiff::tz::TimeZone;
 
 use super::spec::{ChargeMode, FailureMode, LimitSpec};
 use super::{Defaults, Diagnostics};
-use crate::algorithm::{Algorithm, Calendar, Limit, MAX_LOG_COUNT, Period, Unit};
+use crate::algorithm::{Algorithm, Calendar, Limit, MAX_LOG_COUNT, Period};
+use crate::model::text::quoted;
 use crate::store::LimitId;
-use crate::text::quoted;
 
 pub struct Rule {
     /// Numbers the rules of a policy from 0.
@@ -23,6 +23,11 @@ pub struct Rule {
 }
 
 impl Rule {
+    /// `None` if the rule is unlimited.
+    pub fn limit(&self) -> Option<&Limit> {
+        self.limit.as_ref().map(|(limit, _)| limit)
+    }
+
     /// `None` after an error. The index and the label are left for the caller.
     pub(super) fn new(
         spec: LimitSpec,
@@ -80,37 +85,6 @@ impl Rule {
             on_store_failure: spec.on_store_failure.unwrap_or(defaults.on_store_failure),
             replaces,
         })
-    }
-}
-
-impl Defaults {
-    /// A day or more without a burst is a quota, which people expect to start afresh at a known time.
-    fn algorithm_for(&self, period: Period, has_burst: bool) -> Algorithm {
-        let quota = period.micros() >= Unit::Day.micros() && !has_burst;
-        self.algorithm.unwrap_or(if quota {
-            Algorithm::FixedWindow
-        } else {
-            Algorithm::Gcra
-        })
-    }
-
-    /// The limit that a request brings with it, given the algorithm of the rule that it overrides.
-    pub fn override_limit(
-        &self,
-        count: u64,
-        period: Period,
-        inherited: Option<Algorithm>,
-    ) -> Limit {
-        let algorithm = match inherited.unwrap_or_else(|| self.algorithm_for(period, false)) {
-            Algorithm::SlidingWindowLog if count > MAX_LOG_COUNT => Algorithm::SlidingWindowCounter,
-            algorithm => algorithm,
-        };
-        let follows_calendar = algorithm == Algorithm::FixedWindow && self.calendar;
-        let calendar = Calendar::new(period, TimeZone::UTC).filter(|_| follows_calendar);
-        Limit {
-            calendar,
-            ..Limit::new(algorithm, count, period)
-        }
     }
 }
 

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::spec::{ChargeMode, FailureMode};
 use super::{Node, Policy, Rule};
 use crate::algorithm::Algorithm;
-use crate::text::printable;
+use crate::model::text::printable;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct RuleSummary {

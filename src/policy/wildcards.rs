@@ -7,7 +7,8 @@ use foldhash::HashMap;
 use indexmap::IndexMap;
 use smallvec::SmallVec;
 
-use super::level::Text;
+/// Short text lies in the table itself: in a large policy, each pointer to follow is a cache miss.
+pub(super) type Text = SmallVec<[u8; 24]>;
 
 /// Text in which each `*` matches any run of bytes.
 struct Wildcard {
@@ -84,7 +85,7 @@ pub(super) struct Wildcards {
 
 impl Wildcards {
     /// Takes each pattern with its node, in file order.
-    pub fn new<'a>(
+    pub(super) fn new<'a>(
         patterns: impl Iterator<Item = (&'a str, usize)>,
     ) -> Result<Self, aho_corasick::BuildError> {
         let (mut index, mut inner) = (Self::default(), IndexMap::<&str, Candidates>::new());
@@ -115,7 +116,7 @@ impl Wildcards {
         Ok(index)
     }
 
-    pub fn find(&self, value: &[u8]) -> Option<usize> {
+    pub(super) fn find(&self, value: &[u8]) -> Option<usize> {
         let by_prefix = self.by_prefix.find(value, |length| &value[..length]);
         let by_suffix = self
             .by_suffix

@@ -11,7 +11,7 @@ use granit_parser::{Event, Marker, Parser, ScalarStyle};
 use indexmap::IndexMap;
 
 use super::{Diagnostics, Position};
-use crate::text::quoted;
+use crate::model::text::quoted;
 
 const MAX_DEPTH: usize = 100;
 /// Aliases count in full each time they are used, so that a small file cannot stand for a vast one.
@@ -39,7 +39,7 @@ pub(super) enum Value<'a> {
 }
 
 impl Yaml<'_> {
-    pub fn text(&self) -> Option<&str> {
+    pub(super) fn text(&self) -> Option<&str> {
         if let Value::Scalar { text, .. } = &self.value {
             Some(text)
         } else {

@@ -10,8 +10,8 @@ use super::explanation::explain;
 use super::words::{duration, percent, seconds, share};
 use super::{Allowance, Run, Timeline, Traffic, Workload};
 use crate::algorithm::{Algorithm, MAX_LOG_COUNT, Snapshot};
-use crate::clock::Micros;
 use crate::limiter::timeout_for;
+use crate::model::clock::Micros;
 
 /// In Redis, of a counter's value and of each entry in a log.
 const STATE_BYTES: usize = size_of::<Snapshot>();
@@ -50,7 +50,7 @@ pub struct Summary {
 }
 
 impl Comparison {
-    pub const COLUMNS: [&str; 8] = [
+    pub(crate) const COLUMNS: [&str; 8] = [
         "Algorithm",
         "Accepted",
         "Throttled",

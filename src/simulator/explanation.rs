@@ -3,7 +3,7 @@
 use super::words::{decimal, duration};
 use super::{Reply, Run};
 use crate::algorithm::Algorithm;
-use crate::text::count;
+use crate::model::text::count;
 
 pub(super) fn explain(run: &Run) -> String {
     let (accepted, sent) = (run.accepted().count() as u64, run.replies.len() as u64);
@@ -23,7 +23,7 @@ pub(super) fn explain(run: &Run) -> String {
         Algorithm::FixedWindow => fixed_window(run),
         Algorithm::SlidingWindowLog => sliding_log(run, accepted),
         Algorithm::SlidingWindowCounter => sliding_counter(run, sent - accepted),
-        _ => bucket(run, accepted),
+        Algorithm::Gcra | Algorithm::TokenBucket | Algorithm::LeakyBucket => bucket(run, accepted),
     };
     let held = match run.replies.iter().map(|reply| reply.delay).max() {
         Some(longest @ 1..) => format!(

@@ -4,19 +4,23 @@
 
 mod allowance;
 mod comparison;
-pub mod document;
+pub(crate) mod document;
 mod explanation;
-pub mod generate;
+mod gate;
+pub(crate) mod generate;
 mod playground;
-pub mod replay;
+pub(crate) mod replay;
 mod run;
 mod timeline;
 mod words;
 mod workload;
 
 pub use allowance::Allowance;
-pub use comparison::{Comparison, Summary};
-pub use playground::{Playgrounds, Step, Stepped};
-pub use run::{Reply, Run};
+pub use comparison::Comparison;
+pub(crate) use comparison::Summary;
+pub(crate) use gate::Reply;
+pub(crate) use playground::Playgrounds;
+pub(crate) use run::Run;
 pub use timeline::Timeline;
-pub use workload::{Preset, Traffic, Workload};
+pub(crate) use workload::Workload;
+pub use workload::{Preset, Traffic};

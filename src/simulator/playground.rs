@@ -4,10 +4,10 @@ use anyhow::{Result, ensure};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use super::run::Gate;
+use super::gate::Gate;
 use super::{Allowance, Reply};
 use crate::algorithm::{Algorithm, Unit};
-use crate::clock::Micros;
+use crate::model::clock::Micros;
 
 const MOST_PLAYGROUNDS: usize = 64;
 const MOST_REQUESTS_IN_A_STEP: usize = 1_000;
@@ -15,7 +15,7 @@ const LATEST: Micros = 100 * Unit::Year.micros();
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Step {
+pub(crate) struct Step {
     /// Chosen by the visitor. A new one, or another limit, starts afresh.
     pub id: u32,
     pub algorithm: Algorithm,
@@ -26,7 +26,7 @@ pub struct Step {
 }
 
 #[derive(Debug, Serialize)]
-pub struct Stepped {
+pub(crate) struct Stepped {
     pub replies: Vec<Reply>,
     /// What is free at `now`, of `capacity`.
     pub level: f64,
@@ -36,10 +36,10 @@ pub struct Stepped {
 
 /// The one that was used longest ago comes first, and makes way for a new one.
 #[derive(Default)]
-pub struct Playgrounds(IndexMap<u32, Gate>);
+pub(crate) struct Playgrounds(IndexMap<u32, Gate>);
 
 impl Playgrounds {
-    pub fn step(
+    pub(crate) fn step(
         &mut self,
         Step {
             id,

@@ -5,9 +5,9 @@
 use serde::Serialize;
 
 use super::Run;
-use super::run::Gate;
+use super::gate::Gate;
 use super::words::{decimal, unit_for};
-use crate::clock::Micros;
+use crate::model::clock::Micros;
 
 /// Requests closer together than one part in this many are drawn as one.
 const COLUMNS: u64 = 1_000;

@@ -1,7 +1,7 @@
 //! Numbers as people read them.
 
 use crate::algorithm::Unit;
-use crate::clock::{Micros, SECOND};
+use crate::model::clock::{Micros, SECOND};
 
 pub(super) fn seconds(time: Micros) -> f64 {
     time as f64 / SECOND as f64

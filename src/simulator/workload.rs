@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::Allowance;
 use super::words::{decimal, duration};
 use crate::algorithm::Unit;
-use crate::clock::{Micros, SECOND};
-use crate::text::count;
+use crate::model::clock::{Micros, SECOND};
+use crate::model::text::count;
 
 const MOST_RETRIES: u8 = 10;
 const LONGEST: Micros = 100 * Unit::Year.micros();
@@ -55,7 +55,7 @@ pub struct Traffic {
 }
 
 #[derive(Clone, Debug, Serialize)]
-pub struct Workload {
+pub(crate) struct Workload {
     pub preset: Preset,
     pub requests: u64,
     pub rate: f64,

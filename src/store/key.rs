@@ -29,7 +29,7 @@ impl DescriptorHasher {
     }
 
     /// An entry that shares a counter with every value that matches the pattern.
-    pub fn shared(&mut self, key: &[u8], pattern: &[u8]) {
+    pub(crate) fn shared(&mut self, key: &[u8], pattern: &[u8]) {
         self.field(b'k', key);
         self.field(b's', pattern);
     }
@@ -75,7 +75,7 @@ pub struct CounterKey(pub [u8; 16]);
 
 impl CounterKey {
     /// Which of `groups` the counter belongs to; the same for all counters of one descriptor.
-    pub fn group(self, groups: usize) -> usize {
+    pub(crate) fn group(self, groups: usize) -> usize {
         usize::from(u16::from_le_bytes([self.0[0], self.0[1]])) % groups
     }
 }

@@ -4,9 +4,10 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::table::Shard;
-use super::{Charge, CounterKey, Kept, Reading, Readings, Role, Ruling, Table};
-use crate::algorithm::{Counter, Snapshot};
-use crate::clock::Micros;
+use super::{Charge, CounterKey, Kept, Reading, Readings, Table};
+use crate::algorithm::{Admission, Counter, Snapshot};
+use crate::model::Role;
+use crate::model::clock::Micros;
 
 /// About what one counter takes with its share of the index.
 const BYTES_PER_PLACE: usize = 80;
@@ -51,15 +52,18 @@ impl MemoryStore {
             .lock_all(charges.iter().map(|charge| charge.key));
         let fits = |Charge { key, terms, .. }: &Charge| {
             let counter = locked.shard(*key).get(*key);
-            counter
-                .map(|counter| counter.snapshot(terms, now))
-                .unwrap_or_default()
-                .fits(terms, now)
+            let snapshot = counter.map(|counter| counter.snapshot(terms, now));
+            terms.fit(snapshot.unwrap_or_default(), now)
         };
         let fits: SmallVec<[bool; 16]> = charges.iter().map(fits).collect();
-        let ruling = Ruling::of(charges, |index| fits[index]);
+        let admission = Admission::of(
+            charges
+                .iter()
+                .zip(&fits)
+                .map(|(charge, fits)| charge.vote(*fits)),
+        );
         let settle = |(index, charge): (usize, &Charge)| {
-            let (fits, spent) = (fits[index], ruling.spends(index));
+            let (fits, spent) = (fits[index], admission.spends(index));
             let shard = locked.shard(charge.key);
             let snapshot = record(shard, charge, spent, now);
             if !fits
@@ -79,7 +83,7 @@ impl MemoryStore {
     }
 
     /// Records whatever a charge that was refused elsewhere leaves behind.
-    pub fn record_refused(&self, charge: &Charge, now: Micros) {
+    pub(crate) fn record_refused(&self, charge: &Charge, now: Micros) {
         record(&mut self.counters.lock(charge.key), charge, false, now);
     }
 

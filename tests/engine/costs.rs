@@ -1,9 +1,10 @@
 //! Costs, checks, late reports, refunds and overrides.
 
 use penstock::algorithm::{Algorithm, Limit, Terms, Unit};
-use penstock::clock::{Clock, SECOND};
 use penstock::limiter::{Descriptor, Override, Request};
-use penstock::store::{Charge, CounterKey, Role};
+use penstock::model::Role;
+use penstock::model::clock::{Clock, SECOND};
+use penstock::store::{Charge, CounterKey};
 
 use crate::rig::{MINUTE, Rig, START, costing, decide, descriptor, refund, standing, store};
 use crate::support::Redis;

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use penstock::algorithm::Algorithm;
-use penstock::clock::{SECOND, whole_seconds};
 use penstock::limiter::{EngineSettings, Request, Status};
+use penstock::model::clock::{SECOND, whole_seconds};
 
 use crate::rig::{MINUTE, Rig, START, costing, descriptor, retry_after, standing};
 use crate::support::Redis;

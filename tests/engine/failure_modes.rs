@@ -1,7 +1,7 @@
 //! The memory of refusals, and answers while Redis is away.
 
-use penstock::clock::SECOND;
 use penstock::limiter::{Request, Undecided};
+use penstock::model::clock::SECOND;
 
 use crate::rig::{MINUTE, Rig, costing, descriptor, refund, retry_after};
 use crate::support::Redis;

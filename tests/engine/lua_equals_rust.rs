@@ -6,8 +6,9 @@ use jiff::tz::TimeZone;
 use penstock::algorithm::{
     Action, Algorithm, Calendar, Limit, MAX_COUNT, MAX_LOG_COUNT, Period, Terms,
 };
-use penstock::clock::Clock;
-use penstock::store::{Charge, Charges, CounterKey, Role};
+use penstock::model::Role;
+use penstock::model::clock::Clock;
+use penstock::store::{Charge, Charges, CounterKey};
 
 use crate::rig::{START, decide, store};
 use crate::support::Redis;

@@ -5,8 +5,8 @@ use penstock::policy::Policy;
 use penstock::store::CounterKey;
 use proptest::prelude::*;
 
-use crate::arbitrary_input::seeded;
 use crate::rig::{descriptor, policy};
+use crate::support::arbitrary::seeded;
 
 /// A rule that matches as `selector` says, with a limit called `name`.
 fn rule(name: &str, selector: &str) -> String {

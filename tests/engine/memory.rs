@@ -1,8 +1,9 @@
 //! The memory store's bound and its sweep.
 
 use penstock::algorithm::{Algorithm, Limit, Terms, Unit};
-use penstock::clock::Micros;
-use penstock::store::{Charge, DescriptorHasher, LimitId, MemorySettings, MemoryStore, Role};
+use penstock::model::Role;
+use penstock::model::clock::Micros;
+use penstock::store::{Charge, DescriptorHasher, LimitId, MemorySettings, MemoryStore};
 
 use crate::rig::{MINUTE, START};
 

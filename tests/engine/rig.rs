@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use penstock::clock::{Clock, Micros, SECOND};
 use penstock::limiter::{
-    Descriptor, Engine, EngineSettings, Limiter, Request, Standing, Status, Verdict,
+    Descriptor, Engine, EngineSettings, Limiter, Meters, Request, Standing, Verdict,
 };
+use penstock::model::Secret;
+use penstock::model::clock::{Clock, Micros, SECOND};
 use penstock::policy::{Defaults, Policy};
-use penstock::store::redis::{Backend, RedisSettings, RedisStore, Secret};
+use penstock::store::redis::{Backend, RedisSettings, RedisStore};
 use penstock::store::{Charge, MemorySettings, MemoryStore, Readings, Store};
 
 use crate::support::{PATIENCE, Redis};
@@ -98,10 +99,10 @@ pub fn refund(entries: &str, cost: u64) -> Descriptor {
 }
 
 pub fn standing(verdict: &Verdict, descriptor: usize) -> Standing {
-    let Status::Limited(limited) = &verdict.statuses[descriptor] else {
-        panic!("no limit in {verdict:?}")
-    };
-    limited.standing
+    let standing = verdict.statuses[descriptor].standing();
+    standing
+        .unwrap_or_else(|| panic!("no limit in {verdict:?}"))
+        .clone()
 }
 
 pub fn retry_after(verdict: &Verdict) -> Micros {
@@ -110,6 +111,11 @@ pub fn retry_after(verdict: &Verdict) -> Micros {
         .as_ref()
         .and_then(|refusal| refusal.retry_after)
         .unwrap()
+}
+
+pub async fn limiter(rules: &[&str], settings: EngineSettings, clock: Clock) -> Limiter {
+    let engine = Engine::start(policy(rules), settings, Meters::default(), clock).await;
+    Limiter::new(engine.unwrap())
 }
 
 pub struct Rig {
@@ -130,10 +136,7 @@ impl Rig {
             ..settings
         };
         Self {
-            limiter: Engine::start(policy(rules), settings, clock.clone())
-                .await
-                .unwrap()
-                .limiter(),
+            limiter: limiter(rules, settings, clock.clone()).await,
             clock,
         }
     }

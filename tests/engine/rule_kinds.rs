@@ -1,7 +1,7 @@
 //! Shadow, quota, replacing, exempt and unlimited rules, and rule metadata.
 
-use penstock::clock::SECOND;
 use penstock::limiter::{EngineSettings, Status};
+use penstock::model::clock::SECOND;
 use serde_json::json;
 
 use crate::rig::{Rig, retry_after, standing};

@@ -1,10 +1,11 @@
 //! Format 1 in Redis, byte for byte. Every later release must read it, so a failure here calls for a migration.
 
-use penstock::clock::{Clock, SECOND};
-use penstock::limiter::{Engine, EngineSettings, Request};
-use penstock::store::redis::{RedisSettings, Secret};
+use penstock::limiter::{EngineSettings, Request};
+use penstock::model::Secret;
+use penstock::model::clock::{Clock, SECOND};
+use penstock::store::redis::RedisSettings;
 
-use crate::rig::{Rig, START, costing, descriptor, policy};
+use crate::rig::{Rig, START, costing, descriptor, limiter};
 use crate::support::{PATIENCE, Redis};
 
 const RULES: [&str; 6] = [
@@ -85,10 +86,7 @@ async fn by_the_real_clock_every_key_expires_once_it_holds_nothing() {
         store_timeout: PATIENCE,
         ..EngineSettings::default()
     };
-    let limiter = Engine::start(policy(&RULES), settings, Clock::default())
-        .await
-        .unwrap()
-        .limiter();
+    let limiter = limiter(&RULES, settings, Clock::default()).await;
     for entries in [0, 3, 4, 5].map(|index| DESCRIPTORS[index]) {
         redis.run("FLUSHALL");
         let before = Clock::default().now();

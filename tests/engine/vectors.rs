@@ -1,8 +1,9 @@
 //! `tests/data/vectors.jsonl` holds the answers of a separate model of the six algorithms, in exact fractions.
 
 use penstock::algorithm::{Action, Algorithm, Limit, Period, Terms};
-use penstock::clock::Clock;
-use penstock::store::{Charge, CounterKey, Role};
+use penstock::model::Role;
+use penstock::model::clock::Clock;
+use penstock::store::{Charge, CounterKey};
 use serde::Deserialize;
 
 use crate::rig::{decide, store};
@@ -82,9 +83,9 @@ async fn every_case_is_exact(redis: Option<&Redis>) {
                 allowed: reading.fits,
                 remaining: snapshot.remaining(&limit, now),
                 reset_us: snapshot.reset_after(&limit, now),
-                retry_after_us: (!reading.fits).then(|| snapshot.retry_after(&terms, now)),
+                retry_after_us: (!reading.fits).then(|| terms.retry_after(snapshot, now)),
                 delay_us: if reading.spent {
-                    snapshot.delay(&terms)
+                    terms.delay(snapshot)
                 } else {
                     0
                 },

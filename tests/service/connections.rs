@@ -2,10 +2,11 @@
 
 use bytes::{Buf, Bytes};
 use h2::client::{ResponseFuture, SendRequest};
+use penstock::api::MAX_REQUEST_BYTES;
+use penstock::api::grpc::proto::rate_limit_response::Code;
+use penstock::api::grpc::proto::{RateLimitRequest, RateLimitResponse};
+use penstock::api::grpc::{SHOULD_RATE_LIMIT_PATH, frame};
 use penstock::limiter::Request;
-use penstock::server::wire::proto::rate_limit_response::Code;
-use penstock::server::wire::proto::{RateLimitRequest, RateLimitResponse};
-use penstock::server::{MAX_REQUEST_BYTES, SHOULD_RATE_LIMIT_PATH, frame};
 use prost::Message;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -28,7 +29,7 @@ pub async fn connect(penstock: &Penstock) -> SendRequest<Bytes> {
     sender
 }
 
-async fn open(
+pub async fn open(
     sender: &SendRequest<Bytes>,
     headers: &[(&str, &str)],
 ) -> (ResponseFuture, h2::SendStream<Bytes>) {
@@ -47,7 +48,7 @@ async fn open(
 }
 
 /// Whether the call passed, or its error's code.
-async fn outcome(response: ResponseFuture) -> Result<bool, tonic::Code> {
+pub async fn outcome(response: ResponseFuture) -> Result<bool, tonic::Code> {
     let response = response.await.unwrap();
     if let Some(status) = tonic::Status::from_header_map(response.headers()) {
         return Err(status.code());
@@ -113,12 +114,13 @@ async fn bad_messages_are_refused_on_a_connection_that_goes_on_working() {
         [&[1], &good[1..]].concat().into(),
         vec![0, 0, 0, 0, 2, 0xff, 0xff].into(),
     ];
-    for body in malformed.into_iter().chain([framed(Request::default())]) {
-        assert_eq!(
-            send(&sender, &[], body).await,
-            Err(tonic::Code::InvalidArgument)
-        );
+    for body in malformed {
+        assert_eq!(send(&sender, &[], body).await, Err(tonic::Code::Internal));
     }
+    assert_eq!(
+        send(&sender, &[], framed(Request::default())).await,
+        Err(tonic::Code::InvalidArgument)
+    );
     for (length, passes) in [
         (MAX_REQUEST_BYTES - 100, true),
         (MAX_REQUEST_BYTES, false),
@@ -138,6 +140,7 @@ async fn bad_messages_are_refused_on_a_connection_that_goes_on_working() {
     let (response, mut stream) = open(&sender, &[("grpc-timeout", "nonsense")]).await;
     good.iter()
         .for_each(|byte| stream.send_data(vec![*byte].into(), false).unwrap());
+    stream.send_data(Bytes::new(), true).unwrap();
     assert_eq!(outcome(response).await, Ok(true));
     assert_eq!(
         penstock

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use penstock::server::wire::proto::envoy::service::discovery::v3::aggregated_discovery_service_server::{
+use penstock::feed::xds::proto::envoy::service::discovery::v3::aggregated_discovery_service_server::{
     AggregatedDiscoveryService, AggregatedDiscoveryServiceServer,
 };
-use penstock::server::wire::proto::envoy::service::discovery::v3::{DiscoveryRequest, DiscoveryResponse};
-use penstock::server::wire::proto::ratelimit::config::ratelimit::v3::{
+use penstock::feed::xds::proto::envoy::service::discovery::v3::{DiscoveryRequest, DiscoveryResponse};
+use penstock::feed::xds::proto::ratelimit::config::ratelimit::v3::{
     RateLimitConfig, RateLimitDescriptor, RateLimitPolicy, RateLimitUnit,
 };
 use prost::Message;
@@ -111,7 +111,7 @@ pub struct ControlPlane {
 impl ControlPlane {
     /// With an authority, it is `localhost` and asks clients for their certificates.
     pub fn start(port: u16, pki: Option<&Pki>) -> Self {
-        penstock::server::install_crypto_provider();
+        penstock::net::install_crypto_provider();
         let (mut server, (sender, subscriptions)) = (Server::builder(), mpsc::channel(4));
         if let Some(pki) = pki {
             let ((cert, key), read) = (pki.issue("localhost"), |path| std::fs::read(path).unwrap());

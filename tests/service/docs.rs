@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use clap::Parser;
 use penstock::cli::Cli;
-use penstock::cli::settings::Settings;
 use penstock::policy::{Defaults, Policy};
+use penstock::service::Settings;
 
 use crate::support::run;
 
@@ -173,7 +173,7 @@ fn every_metric_is_listed() {
     };
     assert_eq!(
         names(read("docs/metrics.md")),
-        names(read("src/server/telemetry/metrics.rs"))
+        names(read("src/telemetry/metrics.rs"))
     );
 }
 

@@ -229,3 +229,26 @@ async fn a_rolling_restart_fails_no_request() {
         restart
     );
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Envoy"]
+async fn calls_that_googles_client_compresses_are_limited() {
+    let penstock = Penstock::serve(&policy("unit: hour, requests_per_unit: 2"), &[]);
+    // To gRPC's C library, 1 is deflate and 2 is gzip. It sends a message plain unless that shrinks it.
+    for (algorithm, value) in [(1, [b'd'; 200]), (2, [b'g'; 200])] {
+        let client = format!(
+            "google_grpc: {{target_uri: '{}', stat_prefix: penstock, channel_args: {{args: \
+             {{grpc.default_compression_algorithm: {{int_value: {algorithm}}}}}}}}}",
+            penstock.grpc
+        );
+        let compressing = |config: String| {
+            assert!(config.contains("envoy_grpc: {cluster_name: penstock}"));
+            config.replace("envoy_grpc: {cluster_name: penstock}", &client)
+        };
+        let envoy = Envoy::deployed(&[&penstock.grpc], compressing).await;
+        assert_eq!(
+            envoy.statuses(3, "/", &[("x-api-key", &value)]).await,
+            [200, 200, 429]
+        );
+    }
+}

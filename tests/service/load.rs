@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use futures_util::future::join_all;
+use penstock::api::grpc::proto::rate_limit_response::Code;
+use penstock::api::grpc::proto::{RateLimitRequest, RateLimitServiceClient};
 use penstock::limiter::{Descriptor, Request};
-use penstock::server::wire::proto::rate_limit_response::Code;
-use penstock::server::wire::proto::{RateLimitRequest, RateLimitServiceClient};
 use tokio::task::JoinHandle;
 
 use crate::support::{Penstock, eventually};

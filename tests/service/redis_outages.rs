@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::Duration;
 
-use penstock::server::wire::proto::{RateLimitRequest, RateLimitServiceClient};
+use penstock::api::grpc::proto::{RateLimitRequest, RateLimitServiceClient};
 use rustix::process::Signal;
 use tokio::net::{TcpListener, TcpStream};
 

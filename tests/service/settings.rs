@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use penstock::cli::settings::Settings;
 use penstock::policy::spec::FailureMode;
+use penstock::service::Settings;
 
 use crate::support::{Output, Penstock};
 
@@ -32,25 +32,28 @@ fn variables_beat_the_file_which_beats_the_defaults() {
     let (settings, notes) = load(file, &variables).unwrap();
     assert_eq!(
         (
-            settings.threads,
-            settings.store_timeout,
-            settings.on_store_failure
+            settings.service.threads,
+            settings.engine.store_timeout,
+            settings.defaults.on_store_failure
         ),
         (5, Duration::from_secs(90), FailureMode::Deny)
     );
     assert_eq!(
-        [&settings.redis.url, &settings.redis.login.password]
-            .map(|secret| &*secret.as_ref().unwrap().0),
+        [
+            &settings.engine.redis.url,
+            &settings.engine.redis.login.password
+        ]
+        .map(|secret| &*secret.as_ref().unwrap().0),
         ["redis://a", "007"]
     );
     assert_eq!(
         (
-            &*settings.policy.xds.node_metadata["Zone.Name"],
-            &*settings.metrics.statsd.tags["b"]
+            &*settings.service.policy.xds.node_metadata["Zone.Name"],
+            &*settings.service.metrics.statsd.tags["b"]
         ),
         ("b", "2")
     );
-    assert_eq!((settings.redis.hash_tags, notes.len()), (64, 0));
+    assert_eq!((settings.engine.redis.hash_tags, notes.len()), (64, 0));
     assert!(!format!("{settings:?}").contains("007"));
 }
 

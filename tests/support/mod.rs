@@ -1,6 +1,7 @@
 //! Real servers for tests, each on free loopback ports and stopped when it is dropped.
 #![allow(dead_code, unused_imports, reason = "each test binary uses a part")]
 
+pub mod arbitrary;
 mod envoy;
 mod penstock;
 mod pki;
@@ -38,7 +39,7 @@ pub async fn eventually(what: &str, mut done: impl AsyncFnMut() -> bool) {
 }
 
 pub fn http() -> reqwest::Client {
-    ::penstock::server::install_crypto_provider();
+    ::penstock::net::install_crypto_provider();
     reqwest::Client::builder()
         .no_proxy()
         .tls_certs_only([])

@@ -1,9 +1,9 @@
 use std::path::PathBuf;
 use std::process::Command;
 
+use penstock::api::grpc::proto::rate_limit_response::Code;
+use penstock::api::grpc::proto::{RateLimitRequest, RateLimitResponse, RateLimitServiceClient};
 use penstock::limiter::{Descriptor, Request};
-use penstock::server::wire::proto::rate_limit_response::Code;
-use penstock::server::wire::proto::{RateLimitRequest, RateLimitResponse, RateLimitServiceClient};
 use serde_json::Value;
 use tempfile::TempDir;
 use tonic::transport::{Channel, Endpoint};

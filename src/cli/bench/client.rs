@@ -10,17 +10,15 @@ use http::{HeaderValue, StatusCode, Uri};
 use http_body_util::{BodyExt, Full};
 use hyper_util::rt::TokioIo;
 use prost::Message;
-use rustls::pki_types::ServerName;
 use serde_json::json;
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::Mutex;
-use tokio_rustls::TlsConnector;
 
+use crate::api::grpc::proto::RateLimitRequest;
+use crate::api::grpc::proto::rate_limit_response::Code;
+use crate::api::grpc::{SHOULD_RATE_LIMIT_PATH, frame};
 use crate::limiter::{Descriptor, Request};
-use crate::server::wire::proto::RateLimitRequest;
-use crate::server::wire::proto::rate_limit_response::Code;
-use crate::server::{Address, ClientTls, SHOULD_RATE_LIMIT_PATH, frame};
-use crate::text::printable;
+use crate::model::text::printable;
+use crate::net::{self, Address, ClientTls};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Protocol {
@@ -28,61 +26,43 @@ pub(super) enum Protocol {
     Json,
 }
 
-pub(super) struct Target {
+pub(super) struct Replica {
     protocol: Protocol,
     address: Address,
-    tls: Option<(TlsConnector, ServerName<'static>)>,
+    server: net::Target,
     uri: Uri,
     grpc_timeout: HeaderValue,
     /// Calls that matched no limit, and so measured no store.
     pub unmatched: AtomicU64,
 }
 
-trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
-
-impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
-
 enum Sender {
     Grpc(h2::client::SendRequest<Bytes>),
     Json(hyper::client::conn::http1::SendRequest<Full<Bytes>>),
 }
 
-impl Target {
-    pub fn new(
+impl Replica {
+    pub(super) fn new(
         protocol: Protocol,
         address: &Address,
         tls: &ClientTls,
         timeout: Duration,
     ) -> Result<Self> {
-        let host = if let Address::Tcp { host, .. } = address {
-            host
-        } else {
-            "localhost"
-        };
-        let name = || ServerName::try_from(tls.server_name.as_deref().unwrap_or(host).to_owned());
         let alpn: &[u8] = if protocol == Protocol::Grpc {
             b"h2"
         } else {
             b"http/1.1"
         };
-        let tls = tls
-            .connector(alpn)?
-            .map(|connector| name().map(|name| (connector, name)))
-            .transpose()?;
+        let server = net::Target::new(address, tls, alpn)?;
         let uri = match protocol {
-            Protocol::Grpc => {
-                format!(
-                    "{}://ratelimit{SHOULD_RATE_LIMIT_PATH}",
-                    if tls.is_some() { "https" } else { "http" }
-                )
-            }
+            Protocol::Grpc => format!("{}://ratelimit{SHOULD_RATE_LIMIT_PATH}", server.scheme()),
             Protocol::Json => "/json".to_owned(),
         };
         let grpc_timeout = format!("{}m", timeout.as_millis().min(99_999_999)).parse()?;
         Ok(Self {
             protocol,
             address: address.clone(),
-            tls,
+            server,
             uri: uri.parse()?,
             grpc_timeout,
             unmatched: AtomicU64::new(0),
@@ -90,18 +70,7 @@ impl Target {
     }
 
     async fn open(&self) -> Result<Sender> {
-        let mut stream: Box<dyn Stream> = match &self.address {
-            Address::Off => bail!("there is no address to call"),
-            Address::Unix(path) => Box::new(tokio::net::UnixStream::connect(path).await?),
-            Address::Tcp { host, port } => {
-                let stream = tokio::net::TcpStream::connect((&**host, *port)).await?;
-                stream.set_nodelay(true)?;
-                Box::new(stream)
-            }
-        };
-        if let Some((connector, name)) = &self.tls {
-            stream = Box::new(connector.connect(name.clone(), stream).await?);
-        }
+        let stream = self.server.connect().await?;
         if self.protocol == Protocol::Json {
             let (sender, connection) =
                 hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
@@ -134,12 +103,12 @@ impl Overall {
 }
 
 pub(super) struct Client {
-    target: Arc<Target>,
+    target: Arc<Replica>,
     sender: Mutex<Sender>,
 }
 
 impl Client {
-    pub async fn connect(target: Arc<Target>) -> Result<Self> {
+    pub(super) async fn connect(target: Arc<Replica>) -> Result<Self> {
         let opened = tokio::time::timeout(Duration::from_secs(10), target.open()).await;
         let sender = opened
             .map_err(Into::into)
@@ -152,7 +121,7 @@ impl Client {
     }
 
     /// Whether the call passed. A connection that the service has retired is opened again.
-    pub async fn call(&self, request: Request) -> Result<bool> {
+    pub(super) async fn call(&self, request: Request) -> Result<bool> {
         let mut sender = self.sender.lock().await;
         loop {
             match &mut *sender {

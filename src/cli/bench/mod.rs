@@ -15,14 +15,14 @@ use anyhow::{Result, anyhow};
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 
-use self::client::{Client, Protocol, Target};
+use self::client::{Client, Protocol, Replica};
 use self::report::Tally;
 use self::schedule::Schedule;
 use self::workload::Workload;
-use super::ask::{TlsArgs, duration};
+use super::arguments::{TlsArgs, duration};
 use super::output::{self, Format, say};
-use crate::server::Address;
-use crate::text::count;
+use crate::model::text::count;
+use crate::net::{self, Address};
 
 /// Load any Envoy-compatible rate-limit service, and measure it
 ///
@@ -75,23 +75,23 @@ struct Run<'a> {
 }
 
 impl Bench {
-    pub fn run(self) -> Result<ExitCode> {
-        super::serve::raise_open_file_limit();
+    pub(super) fn run(self) -> Result<ExitCode> {
+        net::raise_open_file_limit();
         let (protocol, addresses, depth) = if self.json.is_empty() {
             (Protocol::Grpc, &self.grpc, self.depth)
         } else {
             (Protocol::Json, &self.json, 1)
         };
-        let tls = crate::server::ClientTls::from(self.tls);
+        let tls = net::ClientTls::from(self.tls);
         let targets = addresses
             .iter()
-            .map(|address| Target::new(protocol, address, &tls, self.timeout).map(Arc::new));
+            .map(|address| Replica::new(protocol, address, &tls, self.timeout).map(Arc::new));
         let targets = targets.collect::<Result<Vec<_>>>()?;
 
         // Everything connects before the clock starts.
         let threads = usize::from(self.threads.min(self.connections));
         let connect = |thread| {
-            let runtime = super::runtime()?;
+            let runtime = net::runtime()?;
             let ours = targets
                 .iter()
                 .cycle()

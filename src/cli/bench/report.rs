@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::schedule::Schedule;
-use crate::clock::{SECOND, micros};
+use crate::model::clock::{SECOND, micros};
 
 pub(super) struct Tally {
     allowed: u64,
@@ -22,7 +22,7 @@ pub(super) struct Tally {
 }
 
 impl Tally {
-    pub fn new() -> Result<Self> {
+    pub(super) fn new() -> Result<Self> {
         let latencies = Histogram::new_with_max(3_600 * SECOND, 3)?;
         Ok(Self {
             allowed: 0,
@@ -34,7 +34,7 @@ impl Tally {
         })
     }
 
-    pub fn count(&mut self, outcome: Result<bool>, latency: Duration, late: bool) {
+    pub(super) fn count(&mut self, outcome: Result<bool>, latency: Duration, late: bool) {
         match outcome {
             Ok(allowed) => {
                 *if allowed {
@@ -52,11 +52,11 @@ impl Tally {
         }
     }
 
-    pub fn finished(&self) -> u64 {
+    pub(crate) fn finished(&self) -> u64 {
         self.allowed + self.denied + self.failed
     }
 
-    pub fn sum(tallies: &[Mutex<Self>]) -> Result<Self> {
+    pub(super) fn sum(tallies: &[Mutex<Self>]) -> Result<Self> {
         tallies
             .iter()
             .map(Mutex::lock)
@@ -70,7 +70,7 @@ impl Tally {
             })
     }
 
-    pub fn report(self, elapsed: Duration, schedule: &Schedule) -> Report {
+    pub(super) fn report(self, elapsed: Duration, schedule: &Schedule) -> Report {
         let (answered, seconds) = (self.allowed + self.denied, elapsed.as_secs_f64());
         let [p50_us, p90_us, p99_us, p999_us, max_us] =
             [0.5, 0.9, 0.99, 0.999, 1.0].map(|share| self.latencies.value_at_quantile(share));

@@ -16,7 +16,7 @@ pub(super) struct Schedule {
 }
 
 impl Schedule {
-    pub fn new(rate: Option<u32>, duration: Duration, calls: Option<u64>) -> Self {
+    pub(super) fn new(rate: Option<u32>, duration: Duration, calls: Option<u64>) -> Self {
         let planned = rate.map(|rate| calls_in(duration, rate));
         let most_calls = planned.into_iter().chain(calls).fold(u64::MAX, u64::min);
         Self {
@@ -29,7 +29,7 @@ impl Schedule {
         }
     }
 
-    pub fn ends(&self) -> Instant {
+    pub(crate) fn ends(&self) -> Instant {
         // At a fixed rate the count ends the run, and the last calls need a moment to leave.
         self.start
             + self.duration
@@ -40,12 +40,12 @@ impl Schedule {
             }
     }
 
-    pub fn elapsed(&self) -> Duration {
+    pub(super) fn elapsed(&self) -> Duration {
         self.start.elapsed()
     }
 
     /// The next call's number, and when it was due. `None` once the run is over.
-    pub async fn next(&self) -> Option<(u64, Instant)> {
+    pub(super) async fn next(&self) -> Option<(u64, Instant)> {
         if self.rate.is_some() {
             self.due.acquire().await.ok()?.forget();
         }
@@ -65,7 +65,7 @@ impl Schedule {
     }
 
     /// Releases calls as they fall due. It needs a thread, since the runtime's timers count whole milliseconds.
-    pub fn pace(&self) {
+    pub(crate) fn pace(&self) {
         let (Some(rate), mut released) = (self.rate, 0) else {
             return;
         };
@@ -81,16 +81,16 @@ impl Schedule {
         }
     }
 
-    pub fn close(&self) {
+    pub(crate) fn close(&self) {
         self.due.close();
     }
 
-    pub fn sent(&self) -> u64 {
+    pub(crate) fn sent(&self) -> u64 {
         self.taken.load(Ordering::Relaxed)
     }
 
     /// Calls that fell due at a fixed rate, but found no free place before the end.
-    pub fn unsent(&self) -> u64 {
+    pub(crate) fn unsent(&self) -> u64 {
         if self.rate.is_some() {
             self.most_calls - self.sent()
         } else {

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use fastrand::Rng;
 
 use crate::limiter::{Descriptor, Request};
-use crate::policy::Entry;
+use crate::model::Entry;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Distribution {
@@ -37,7 +37,7 @@ pub(super) struct Workload {
 }
 
 impl Workload {
-    pub fn request(&self, number: u64) -> Request {
+    pub(super) fn request(&self, number: u64) -> Request {
         let caller = self.caller(number);
         let fill = |Entry { key, value }: &Entry| {
             let template = String::from_utf8_lossy(value);

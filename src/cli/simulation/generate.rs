@@ -35,7 +35,7 @@ pub(in crate::cli) struct Generate {
 }
 
 impl Generate {
-    pub fn run(&self) -> Result<()> {
+    pub(crate) fn run(&self) -> Result<()> {
         let configuration = self
             .target
             .generate(&self.allowance, self.algorithm, &self.site)?;

@@ -14,7 +14,7 @@ pub(super) enum Command {
 }
 
 impl Command {
-    pub fn run(self) -> anyhow::Result<ExitCode> {
+    pub(super) fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::Simulate(simulate) => simulate.run(),
             Self::Generate(generate) => generate.run().map(|()| ExitCode::SUCCESS),

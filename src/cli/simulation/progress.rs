@@ -15,7 +15,7 @@ pub(super) struct Progress {
 }
 
 impl Progress {
-    pub fn new(total_bytes: Option<u64>) -> Self {
+    pub(super) fn new(total_bytes: Option<u64>) -> Self {
         Self {
             total_bytes,
             on_terminal: std::io::stderr().is_terminal(),
@@ -24,7 +24,7 @@ impl Progress {
     }
 
     /// A terminal gets one line that is rewritten, and anything else a new line now and then.
-    pub fn show(&mut self, event: Event) {
+    pub(crate) fn show(&mut self, event: Event) {
         let (pause, end) = if self.on_terminal {
             (Duration::from_millis(100), "")
         } else {

@@ -9,13 +9,13 @@ use anyhow::{Context, Result};
 
 use super::progress::Progress;
 use super::text::Text;
-use crate::cli::answer;
+use crate::cli::output::exit_code;
 use crate::cli::output::{json, say};
-use crate::cli::settings::Settings;
+use crate::cli::settings::load_policy;
+use crate::model::text::printable;
 use crate::policy::Policy;
 use crate::simulator::document::{Document, Html, Markdown, Report};
 use crate::simulator::{Allowance, Comparison, Traffic, replay};
-use crate::text::printable;
 
 const MOST_REQUESTS: u64 = 1_000_000;
 
@@ -68,7 +68,7 @@ pub(in crate::cli) struct Simulate {
 }
 
 impl Simulate {
-    pub fn run(&self) -> Result<ExitCode> {
+    pub(crate) fn run(&self) -> Result<ExitCode> {
         let (Some(policy), Some(log)) = (&self.policy, &self.log) else {
             self.print(&Comparison::new(
                 self.allowance,
@@ -77,13 +77,13 @@ impl Simulate {
             )?)?;
             return Ok(ExitCode::SUCCESS);
         };
-        let policy = Settings::load_policy(self.config.as_deref(), policy)?.into_result()?;
+        let policy = load_policy(self.config.as_deref(), policy)?.into_result()?;
         let name = printable(log.as_os_str().as_encoded_bytes(), 200);
         let findings = self
             .replay(&policy, log)
             .with_context(|| format!("cannot replay {name}"))?;
         self.print(&findings)?;
-        Ok(answer(findings.unreadable == 0))
+        Ok(exit_code(findings.unreadable == 0))
     }
 
     fn replay(&self, policy: &Policy, log: &Path) -> Result<replay::Findings> {

@@ -10,93 +10,72 @@ use smallvec::SmallVec;
 
 use self::siblings::Siblings;
 use super::level::Level;
-use super::spec::{ChargeMode, FailureMode, FileSpec, LimitSpec, NodeSpec};
-use super::{Diagnostics, Domain, Loaded, Node, Policy, Position, Rule};
-use crate::algorithm::Algorithm;
-use crate::text::quoted;
+use super::spec::{FileSpec, LimitSpec, NodeSpec};
+use super::{Defaults, Diagnostics, Domain, Loaded, Node, Policy, Position, Rule};
+
+use crate::algorithm::Limit;
+use crate::model::text::quoted;
+use crate::store::LimitId;
 
 const MAX_DEPTH: usize = 32;
 const MAX_NODES: usize = 1_000_000;
 const MAX_LIMITS_PER_NODE: usize = 16;
 
-/// What a limit gets where the policy is silent.
-#[derive(Clone, Debug)]
-pub struct Defaults {
-    /// `None` chooses by the period.
-    pub algorithm: Option<Algorithm>,
-    pub charge: ChargeMode,
-    pub calendar: bool,
-    pub on_store_failure: FailureMode,
-}
-
-impl Default for Defaults {
-    fn default() -> Self {
-        Self {
-            algorithm: None,
-            charge: ChargeMode::Allowed,
-            calendar: true,
-            on_store_failure: FailureMode::Local,
+/// Files with the same domain are one list of top-level nodes, in the order given.
+pub(crate) fn compile(
+    files: Vec<FileSpec>,
+    defaults: &Defaults,
+    version: String,
+    mut diagnostics: Diagnostics,
+) -> Loaded {
+    let mut policy = Policy {
+        defaults: defaults.clone(),
+        version,
+        ..Policy::default()
+    };
+    let mut tops: Vec<Siblings> = Vec::new();
+    for file in files {
+        diagnostics.enter(&file.name);
+        if file.places.lacks("domain", file.domain.as_ref()) {
+            let fix = "add `domain: NAME`, with the domain of Envoy's rate-limit filter";
+            diagnostics.error(file.places.of("domain"), "the file has no `domain`", fix);
+        }
+        let name = file.domain.unwrap_or_default();
+        let domain = *policy
+            .domain_by_name
+            .entry(name.as_bytes().into())
+            .or_insert_with(|| {
+                policy.domains.push(Domain {
+                    name,
+                    index: tops.len(),
+                    top: Level::default(),
+                });
+                tops.push(Siblings::default());
+                tops.len() - 1
+            });
+        let defaults = Defaults {
+            algorithm: file.algorithm.or(defaults.algorithm),
+            ..defaults.clone()
+        };
+        let mut compiler = Compiler {
+            policy: &mut policy,
+            diagnostics: &mut diagnostics,
+            file: file.name,
+            domain,
+            defaults,
+        };
+        for node in file.descriptors.into_iter().flatten() {
+            compiler.add(node, None, &mut tops[domain]);
         }
     }
-}
-
-impl Policy {
-    /// Files with the same domain are one list of top-level nodes, in the order given.
-    pub fn compile(
-        files: Vec<FileSpec>,
-        defaults: &Defaults,
-        version: String,
-        mut diagnostics: Diagnostics,
-    ) -> Loaded {
-        let mut policy = Self {
-            defaults: defaults.clone(),
-            version,
-            ..Self::default()
-        };
-        let mut tops: Vec<Siblings> = Vec::new();
-        for file in files {
-            diagnostics.enter(&file.name);
-            if file.places.lacks("domain", file.domain.as_ref()) {
-                let fix = "add `domain: NAME`, with the domain of Envoy's rate-limit filter";
-                diagnostics.error(file.places.of("domain"), "the file has no `domain`", fix);
-            }
-            let name = file.domain.unwrap_or_default();
-            let domain = *policy
-                .domain_by_name
-                .entry(name.as_bytes().into())
-                .or_insert_with(|| {
-                    policy.domains.push(Domain {
-                        name,
-                        index: tops.len(),
-                        top: Level::default(),
-                    });
-                    tops.push(Siblings::default());
-                    tops.len() - 1
-                });
-            let defaults = Defaults {
-                algorithm: file.algorithm.or(defaults.algorithm),
-                ..defaults.clone()
-            };
-            let mut compiler = Compiler {
-                policy: &mut policy,
-                diagnostics: &mut diagnostics,
-                file: file.name,
-                domain,
-                defaults,
-            };
-            for node in file.descriptors.into_iter().flatten() {
-                compiler.add(node, None, &mut tops[domain]);
-            }
-        }
-        for (domain, top) in tops.into_iter().enumerate() {
-            policy.domains[domain].top = top.finish(&policy.nodes, &mut diagnostics);
-        }
-        warn_of_unknown_replacements(&policy, &mut diagnostics);
-        diagnostics.tidy();
-        Loaded {
-            policy: (!diagnostics.has_errors()).then_some(policy),
-            diagnostics,
-        }
+    for (domain, top) in tops.into_iter().enumerate() {
+        policy.domains[domain].top = top.finish(&policy.nodes, &mut diagnostics);
+    }
+    warn_of_unknown_replacements(&policy, &mut diagnostics);
+    diagnostics.tidy();
+    Loaded {
+        policy: (!diagnostics.has_errors()).then_some(policy),
+        diagnostics,
     }
 }
 
@@ -253,5 +232,37 @@ fn warn_of_unknown_replacements(policy: &Policy, diagnostics: &mut Diagnostics) 
                 "give that `name` to the limit it should replace",
             );
         }
+    }
+}
+
+impl Policy {
+    /// A policy whose only rule has this limit, for every value of `key`. The limit is not checked,
+    /// so that the simulator can show one that no file may hold.
+    pub(crate) fn of_one_limit(domain: &str, key: &str, limit: Limit) -> Self {
+        let unlimited = LimitSpec {
+            unlimited: Some(true),
+            ..LimitSpec::default()
+        };
+        let node = NodeSpec {
+            key: Some(key.to_owned()),
+            rate_limit: Some(unlimited),
+            ..NodeSpec::default()
+        };
+        let file = FileSpec {
+            domain: Some(domain.to_owned()),
+            descriptors: Some(vec![node]),
+            ..FileSpec::default()
+        };
+        let loaded = compile(
+            vec![file],
+            &Defaults::default(),
+            limit.to_string(),
+            Diagnostics::default(),
+        );
+        let mut policy = loaded.policy.unwrap_or_default();
+        for rule in policy.nodes.iter_mut().flat_map(|node| &mut node.rules) {
+            rule.limit = Some((limit.clone(), LimitId::of(&limit)));
+        }
+        policy
     }
 }

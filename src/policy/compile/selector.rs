@@ -2,10 +2,10 @@
 
 use regex_syntax::hir::{Hir, Look};
 
+use crate::model::text::quoted;
 use crate::policy::networks::parse_range;
 use crate::policy::spec::NodeSpec;
 use crate::policy::{Diagnostics, Selector};
-use crate::text::quoted;
 
 /// `None` if the node is too faulty to be compared with its siblings.
 pub(super) fn read(spec: &NodeSpec, diagnostics: &mut Diagnostics) -> Option<Selector> {

@@ -6,11 +6,11 @@ use ipnet::IpNet;
 use regex_automata::meta::Regex;
 
 use super::selector::parse_regex;
+use crate::model::text::quoted;
 use crate::policy::level::{Branch, Level};
 use crate::policy::networks::Networks;
 use crate::policy::wildcards::Wildcards;
 use crate::policy::{Diagnostics, Node, Selector};
-use crate::text::quoted;
 
 #[derive(Default)]
 pub(super) struct Siblings(HashMap<Box<[u8]>, Draft>);
@@ -25,7 +25,7 @@ struct Draft {
 }
 
 impl Siblings {
-    pub fn add(&mut self, index: usize, nodes: &[Node], diagnostics: &mut Diagnostics) {
+    pub(crate) fn add(&mut self, index: usize, nodes: &[Node], diagnostics: &mut Diagnostics) {
         let node = &nodes[index];
         let draft = self.0.entry(node.key.as_bytes().into()).or_default();
         let twin = match &node.selector {
@@ -67,7 +67,7 @@ impl Siblings {
         }
     }
 
-    pub fn finish(self, nodes: &[Node], diagnostics: &mut Diagnostics) -> Level {
+    pub(super) fn finish(self, nodes: &[Node], diagnostics: &mut Diagnostics) -> Level {
         Level(
             self.0
                 .into_iter()

@@ -3,10 +3,10 @@
 use std::sync::LazyLock;
 
 use super::values::{self, Read};
+use crate::model::text::{nearest, quoted};
 use crate::policy::spec::{FileSpec, LimitSpec, NodeSpec, Places, ReplacesSpec};
 use crate::policy::yaml::{Pair, Value, Yaml};
 use crate::policy::{Diagnostics, Position};
-use crate::text::{nearest, quoted};
 
 /// envoyproxy/ratelimit accepts these at any level, and ignores them where they mean nothing.
 const UPSTREAM_KEYS: [&str; 16] = [
@@ -87,7 +87,7 @@ pub(super) struct Fields<'y, 'a> {
 }
 
 impl<'y, 'a> Fields<'y, 'a> {
-    pub fn new(
+    pub(super) fn new(
         yaml: &'y Yaml<'a>,
         section: Section,
         diagnostics: &'y mut Diagnostics,
@@ -133,7 +133,7 @@ impl<'y, 'a> Fields<'y, 'a> {
         Some(value)
     }
 
-    pub fn value<T>(
+    pub(super) fn value<T>(
         &mut self,
         key: &'static str,
         read: impl FnOnce(&Yaml) -> Read<T>,
@@ -149,7 +149,7 @@ impl<'y, 'a> Fields<'y, 'a> {
         read(yaml).map_err(report).ok()
     }
 
-    pub fn count(&mut self, key: &'static str) -> Option<u64> {
+    pub(super) fn count(&mut self, key: &'static str) -> Option<u64> {
         let (count, octal) = self.value(key, |yaml| {
             Ok((
                 values::count(yaml)?,
@@ -165,7 +165,7 @@ impl<'y, 'a> Fields<'y, 'a> {
         Some(count)
     }
 
-    pub fn section<T>(
+    pub(crate) fn section<T>(
         &mut self,
         key: &'static str,
         read: fn(&Yaml, &mut Diagnostics) -> Option<T>,
@@ -173,7 +173,7 @@ impl<'y, 'a> Fields<'y, 'a> {
         read(self.take(key)?, self.diagnostics)
     }
 
-    pub fn list<T>(
+    pub(crate) fn list<T>(
         &mut self,
         key: &'static str,
         read: fn(&Yaml, &mut Diagnostics) -> Option<T>,
@@ -194,7 +194,7 @@ impl<'y, 'a> Fields<'y, 'a> {
     }
 
     /// Reports the keys that nothing has read.
-    pub fn finish(mut self) -> Places {
+    pub(super) fn finish(mut self) -> Places {
         for (key, _) in std::mem::take(&mut self.unread) {
             self.report_stray(key.text().unwrap_or_default(), key.at);
         }

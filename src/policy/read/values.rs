@@ -3,8 +3,8 @@
 use serde_json::{Map, Value as Json};
 
 use crate::algorithm::{MAX_COUNT, Period};
+use crate::model::text::{nearest, quoted};
 use crate::policy::yaml::{Value, Yaml};
-use crate::text::{nearest, quoted};
 
 /// The error is the fix.
 pub(super) type Read<T> = Result<T, String>;

@@ -2,11 +2,11 @@ use super::Document;
 use crate::simulator::Timeline;
 
 /// Colours, tables and the timeline. The console uses it too.
-pub const THEME: &str = include_str!("theme.css");
+pub(crate) const THEME: &str = include_str!("theme.css");
 
 /// One file, which loads nothing and runs nothing.
 #[derive(Default)]
-pub struct Html {
+pub(crate) struct Html {
     title: String,
     body: String,
 }

@@ -1,7 +1,7 @@
 use super::Document;
 
 #[derive(Default)]
-pub struct Markdown(String);
+pub(crate) struct Markdown(String);
 
 impl Document for Markdown {
     fn title(&mut self, text: &str) {

@@ -2,38 +2,8 @@
 
 mod html;
 mod markdown;
+mod report;
 
-pub use html::{Html, THEME};
-pub use markdown::Markdown;
-
-use super::Timeline;
-
-pub trait Report {
-    fn write(&self, document: &mut impl Document);
-}
-
-pub trait Document: Default {
-    fn of(report: &impl Report) -> String {
-        let mut document = Self::default();
-        report.write(&mut document);
-        document.finish()
-    }
-
-    fn title(&mut self, text: &str);
-
-    fn heading(&mut self, text: &str);
-
-    /// Nothing, if there are no items.
-    fn list(&mut self, items: impl IntoIterator<Item = String>);
-
-    fn table<const N: usize>(
-        &mut self,
-        header: [&str; N],
-        rows: impl IntoIterator<Item = [String; N]>,
-    );
-
-    /// A format without pictures leaves it undrawn.
-    fn timeline(&mut self, _draw: impl FnOnce() -> Timeline) {}
-
-    fn finish(self) -> String;
-}
+pub(crate) use html::{Html, THEME};
+pub(crate) use markdown::Markdown;
+pub(crate) use report::{Document, Report};

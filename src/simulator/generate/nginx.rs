@@ -2,7 +2,7 @@
 
 use super::{Configuration, File, Site};
 use crate::algorithm::{Algorithm, Limit};
-use crate::clock::SECOND;
+use crate::model::clock::SECOND;
 use crate::simulator::words::decimal;
 
 pub(super) fn limit_req(limit: &Limit, site: &Site) -> Configuration {

@@ -2,11 +2,12 @@
 
 use anyhow::{Result, ensure};
 
-use super::{Configuration, File, in_whole};
+use super::rate::in_whole;
+use super::{Configuration, File};
 use crate::algorithm::{Algorithm, Limit};
-use crate::clock::SECOND;
+use crate::model::clock::SECOND;
 use crate::simulator::Reply;
-use crate::simulator::run::Gate;
+use crate::simulator::gate::Gate;
 
 pub(super) fn throttle(limit: &Limit) -> Result<Configuration> {
     ensure!(

@@ -5,15 +5,15 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::clock::Micros;
+use crate::model::clock::Micros;
+use crate::model::text::count;
 use crate::simulator::document::{Document, Report};
 use crate::simulator::words::{duration, percent, seconds, share};
-use crate::text::count;
 
 const MOST_PROBLEMS_KEPT: usize = 20;
 
 #[derive(Debug, Default, Serialize)]
-pub struct Findings {
+pub(crate) struct Findings {
     pub requests: u64,
     pub refused: u64,
     /// Requests that matched nothing in the policy.
@@ -34,7 +34,7 @@ pub struct Findings {
 }
 
 #[derive(Debug, Serialize)]
-pub struct RuleFindings {
+pub(crate) struct RuleFindings {
     pub rule: String,
     pub limit: String,
     /// Its refusals are those that it would make if it were enforced.
@@ -47,7 +47,7 @@ pub struct RuleFindings {
 }
 
 #[derive(Debug, Serialize)]
-pub struct Caller {
+pub(crate) struct Caller {
     pub caller: String,
     pub refused: u64,
     /// Of its first refusal, which tells who it is even while its values are shortened.
@@ -56,7 +56,7 @@ pub struct Caller {
 
 /// A line that could not be read.
 #[derive(Debug, Serialize)]
-pub struct Problem {
+pub(crate) struct Problem {
     pub line: u64,
     pub cause: String,
 }

@@ -1,49 +1,15 @@
 //! Which fields of a log make which descriptors.
 
-use std::str::FromStr;
-
 use anyhow::{Result, anyhow, ensure};
 use bytes::Bytes;
 use indexmap::IndexSet;
 
-use super::Options;
+use super::descriptor_fields::{DescriptorFields, Source};
+use super::options::Options;
 use crate::limiter::{Descriptor, Request};
-use crate::policy::{Domain, Entry, Policy};
-use crate::text::quoted;
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-enum Source {
-    Field(String),
-    Constant(Bytes),
-}
-
-/// The keys of one descriptor, and where the value of each comes from.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct DescriptorFields(Vec<(Bytes, Source)>);
-
-impl FromStr for DescriptorFields {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let entry = |entry: &str| {
-            let (key, source) = entry.split_once('=').unwrap_or((entry, entry));
-            let (key, source) = match (key.trim(), source.trim()) {
-                ("" | ":", _) | (_, "") => {
-                    return Err("write each entry as KEY=FIELD, KEY or KEY:=VALUE");
-                }
-                (key, source) => match key.strip_suffix(':') {
-                    Some(key) => (key, Source::Constant(source.to_owned().into())),
-                    None => (key, Source::Field(source.to_owned())),
-                },
-            };
-            Ok((key.to_owned().into(), source))
-        };
-        text.split(',')
-            .map(entry)
-            .collect::<Result<_, _>>()
-            .map(Self)
-    }
-}
+use crate::model::Entry;
+use crate::model::text::quoted;
+use crate::policy::{Domain, Policy};
 
 pub(super) struct Mapping<'a> {
     pub domain: &'a Domain,
@@ -53,7 +19,7 @@ pub(super) struct Mapping<'a> {
 }
 
 impl<'a> Mapping<'a> {
-    pub fn new(policy: &'a Policy, options: &Options) -> Result<Self> {
+    pub(super) fn new(policy: &'a Policy, options: &Options) -> Result<Self> {
         let domain = match (&options.domain, policy.domains()) {
             (Some(name), _) => policy.domain(name.as_bytes()),
             (None, [only]) => Some(only),
@@ -90,7 +56,7 @@ impl<'a> Mapping<'a> {
     }
 
     /// One for each entry that is not a constant.
-    pub fn fields(&self) -> impl Iterator<Item = &str> {
+    pub(super) fn fields(&self) -> impl Iterator<Item = &str> {
         self.descriptors
             .iter()
             .flat_map(|descriptor| &descriptor.0)
@@ -100,7 +66,7 @@ impl<'a> Mapping<'a> {
             })
     }
 
-    pub fn blank_request(&self) -> Request {
+    pub(crate) fn blank_request(&self) -> Request {
         Request::new(
             &self.domain.name,
             vec![Descriptor::default(); self.descriptors.len()],
@@ -108,7 +74,7 @@ impl<'a> Mapping<'a> {
     }
 
     /// `values` follow [`Self::fields`]. As in Envoy, a descriptor that lacks a value is not sent.
-    pub fn fill(
+    pub(super) fn fill(
         &self,
         request: &mut Request,
         mut values: impl Iterator<Item = Bytes>,

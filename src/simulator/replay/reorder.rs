@@ -1,7 +1,7 @@
 //! Puts nearly ordered records in order. Envoy logs a request when it ends, under the time that it began.
 
 use super::log::Record;
-use crate::clock::Micros;
+use crate::model::clock::Micros;
 
 /// Records are sorted in batches, which for a nearly ordered log costs less than a heap.
 const SMALLEST_BATCH: usize = 4_096;
@@ -15,7 +15,7 @@ pub(super) struct Reorder {
 }
 
 impl Reorder {
-    pub fn new(tolerance: Micros) -> Self {
+    pub(super) fn new(tolerance: Micros) -> Self {
         Self {
             tolerance,
             held: Vec::new(),
@@ -24,7 +24,7 @@ impl Reorder {
     }
 
     /// Now and then returns the records that no later line should come before.
-    pub fn push(&mut self, record: Record) -> Option<Vec<Record>> {
+    pub(super) fn push(&mut self, record: Record) -> Option<Vec<Record>> {
         // Going by this record, not the newest, lets one time far in the future do no lasting harm.
         let settled = record.at.saturating_sub(self.tolerance);
         self.held.push(record);
@@ -40,7 +40,7 @@ impl Reorder {
         Some(self.held.drain(..ready).collect())
     }
 
-    pub fn finish(mut self) -> Vec<Record> {
+    pub(super) fn finish(mut self) -> Vec<Record> {
         self.sort();
         self.held
     }

@@ -1,16 +1,16 @@
-//! Decides records with a store of its own, and counts what became of them.
+//! Decides records in a rehearsal, and counts what became of them.
 
 use super::Options;
-use super::callers::RefusedCallers;
+use super::callers;
 use super::findings::{Findings, RuleFindings};
 use super::log::Record;
 use super::mapping::Mapping;
-use crate::clock::Micros;
-use crate::limiter::{Answer, Answers, Outcome, Plan, Request};
+use crate::limiter::{MostRefused, Outcome, Rehearsal, Request};
+use crate::model::clock::Micros;
 use crate::policy::Policy;
 use crate::simulator::words::share;
-use crate::store::{MemorySettings, MemoryStore};
-use crate::text::count;
+
+use crate::model::text::count;
 
 /// A sweep visits some 130,000 counters, so this keeps ahead of any stream of new callers.
 const SWEEP_EVERY: u64 = 1 << 14;
@@ -18,7 +18,7 @@ const SWEEP_EVERY: u64 = 1 << 14;
 pub(super) struct Tally<'a> {
     policy: &'a Policy,
     mapping: &'a Mapping<'a>,
-    store: MemoryStore,
+    rehearsal: Rehearsal,
     request: Request,
     first: Micros,
     now: Micros,
@@ -31,18 +31,16 @@ pub(super) struct Tally<'a> {
     most_counters: usize,
     /// For each rule, by [`Outcome`].
     outcomes: Vec<[u64; Outcome::NAMES.len()]>,
-    callers: RefusedCallers,
+    callers: MostRefused,
 }
 
 impl<'a> Tally<'a> {
-    pub fn new(policy: &'a Policy, mapping: &'a Mapping<'a>) -> Self {
+    pub(super) fn new(policy: &'a Policy, mapping: &'a Mapping<'a>) -> Self {
         Self {
             policy,
             mapping,
             // An eviction would change the verdicts.
-            store: MemoryStore::new(&MemorySettings {
-                max_counters: usize::MAX,
-            }),
+            rehearsal: Rehearsal::new(usize::MAX),
             request: mapping.blank_request(),
             first: Micros::MAX,
             now: 0,
@@ -54,60 +52,61 @@ impl<'a> Tally<'a> {
             first_late_line: u64::MAX,
             most_counters: 0,
             outcomes: vec![Default::default(); policy.rule_count()],
-            callers: RefusedCallers::default(),
+            callers: MostRefused::new(callers::BOUNDS),
         }
     }
 
-    pub fn decide(
-        &mut self,
-        Record {
-            line,
-            at,
-            values,
-            cost,
-        }: Record,
-    ) {
-        if at < self.now {
-            (self.late, self.first_late_line) = (self.late + 1, self.first_late_line.min(line));
+    pub(super) fn decide(&mut self, record: Record) {
+        if record.at < self.now {
+            self.late += 1;
+            self.first_late_line = self.first_late_line.min(record.line);
         }
-        (self.first, self.now) = (self.first.min(at), self.now.max(at));
-        self.mapping
-            .fill(&mut self.request, values.into_iter(), cost);
-        let plan = Plan::new(self.policy, &self.request, false);
-        let answers: Answers = self
-            .store
-            .decide(&plan.charges, self.now)
-            .into_iter()
-            .map(Answer::from)
-            .collect();
-        let ruling = plan.ruling(&answers);
-        for (index, (charge, answer)) in plan.charges.iter().zip(&answers).enumerate() {
-            let Some(rule) = plan.origins[index].rule else {
-                continue;
-            };
-            let outcome = Outcome::of(charge, answer, &ruling, false);
-            self.outcomes[rule.index][outcome as usize] += 1;
-            if matches!(outcome, Outcome::Denied | Outcome::ShadowDenied) {
-                self.callers.count(&plan, charge, rule, line);
-            }
-        }
+        self.first = self.first.min(record.at);
+        self.now = self.now.max(record.at);
         self.requests += 1;
-        self.without_cost += u64::from(cost.is_none());
-        self.refused += u64::from(!ruling.admitted);
-        self.unmatched += u64::from(plan.matches.iter().all(|matched| matched.node.is_none()));
-        drop(plan);
+        self.without_cost += u64::from(record.cost.is_none());
+        self.mapping
+            .fill(&mut self.request, record.values.into_iter(), record.cost);
+        self.rehearsal
+            .decide(self.policy, &self.request, self.now, |decision| {
+                let matched_nothing = decision
+                    .plan
+                    .matches
+                    .iter()
+                    .all(|matched| matched.node.is_none());
+                self.unmatched += u64::from(matched_nothing);
+                self.refused += u64::from(!decision.is_admitted());
+                for decided in decision.charges() {
+                    let Some(rule) = decided.origin.rule else {
+                        continue;
+                    };
+                    self.outcomes[rule.index][decided.outcome as usize] += 1;
+                    if matches!(decided.outcome, Outcome::Denied | Outcome::ShadowDenied) {
+                        self.callers
+                            .count(MostRefused::key_of(&decided), &decided, record.line);
+                    }
+                }
+            });
         if self.requests.is_multiple_of(SWEEP_EVERY) {
             self.sweep();
         }
     }
 
     fn sweep(&mut self) {
-        self.most_counters = self.most_counters.max(self.store.table().entries());
-        self.store.table().sweep(self.now);
+        self.most_counters = self
+            .most_counters
+            .max(self.rehearsal.store.table().entries());
+        self.rehearsal.store.table().sweep(self.now);
     }
 
-    pub fn finish(self, options: &Options, findings: &mut Findings) {
-        let mut most_refused = self.callers.most_refused(options, &mut findings.notes);
+    pub(super) fn finish(self, options: &Options, findings: &mut Findings) {
+        if self.callers.forgot_some {
+            findings.notes.push(format!(
+                "Over {} callers were refused, so a caller's count may be too low.",
+                callers::BOUNDS.callers
+            ));
+        }
+        let mut most_refused = callers::by_rule(&self.callers, options);
         let rules = self
             .policy
             .rules()
@@ -134,7 +133,9 @@ impl<'a> Tally<'a> {
         findings.set_span(self.first, self.now);
         (findings.requests, findings.refused) = (self.requests, self.refused);
         (findings.unmatched, findings.late) = (self.unmatched, self.late);
-        findings.most_counters = self.most_counters.max(self.store.table().entries());
+        findings.most_counters = self
+            .most_counters
+            .max(self.rehearsal.store.table().entries());
         if self.late > 0 {
             findings.notes.push(format!(
                 "{} came too far out of order, the first on line {}, and counted as arriving later. \

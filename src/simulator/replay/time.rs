@@ -8,8 +8,8 @@ use jiff::fmt::temporal::DateTimeParser;
 use jiff::fmt::{rfc2822, strtime};
 use jiff::tz::TimeZone;
 
-use crate::clock::{Micros, SECOND};
-use crate::text::quoted;
+use crate::model::clock::{Micros, SECOND};
+use crate::model::text::quoted;
 
 /// The year 2100, a little before the store's expiry times run out.
 const LATEST: Micros = 4_102_444_800 * SECOND;
@@ -36,7 +36,7 @@ const CLOCKS: [&str; 4] = ["%H:%M:%S%.f", "%I:%M:%S%.f %p", "%H:%M", "%I:%M %p"]
 const ZONES: [&str; 5] = ["", " %z", " %:z", " UTC", " GMT"];
 
 #[derive(Clone, Debug)]
-pub enum TimeFormat {
+pub(crate) enum TimeFormat {
     /// A count of this many nanoseconds.
     Number(u64),
     Rfc3339,
@@ -124,7 +124,7 @@ pub(super) struct Times {
 }
 
 impl Times {
-    pub fn new(format: Option<TimeFormat>, zone: TimeZone) -> Self {
+    pub(super) fn new(format: Option<TimeFormat>, zone: TimeZone) -> Self {
         let is_given = format.is_some();
         Self {
             formats: format.map_or_else(unambiguous_formats, |format| vec![format]),
@@ -134,7 +134,7 @@ impl Times {
         }
     }
 
-    pub fn read(&mut self, text: &[u8]) -> Result<Micros, String> {
+    pub(super) fn read(&mut self, text: &[u8]) -> Result<Micros, String> {
         if text.is_empty() {
             return Err("it has no time".to_owned());
         }

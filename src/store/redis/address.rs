@@ -30,7 +30,7 @@ impl Node {
         }
     }
 
-    pub fn is_local(&self) -> bool {
+    pub(crate) fn is_local(&self) -> bool {
         match self {
             Self::Tcp(host, _) => {
                 host == "localhost"
@@ -43,7 +43,7 @@ impl Node {
     }
 
     /// A node that this one named. An empty host means this one's own.
-    pub fn neighbour(&self, host: &str, port: u16) -> Self {
+    pub(crate) fn neighbour(&self, host: &str, port: u16) -> Self {
         match (host, self) {
             ("", Self::Tcp(own, _)) => Self::Tcp(own.clone(), port),
             _ => Self::Tcp(host.to_owned(), port),

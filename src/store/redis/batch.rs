@@ -5,20 +5,13 @@ use indexmap::IndexSet;
 
 use super::keyspace::Keyspace;
 use super::script;
+use super::server_clock::Time;
 use crate::algorithm::{Action, Snapshot};
-use crate::clock::Micros;
+use crate::model::clock::Micros;
 use crate::store::{Charge, CounterKey, Reading, Readings};
 
 /// How many of the latest distinct terms a charge is compared with before its own are sent.
 const TERMS_LOOKBACK: usize = 8;
-
-/// What time it is for a batch.
-#[derive(Clone, Copy)]
-pub(super) enum Time {
-    /// Redis's clock decides. The estimate of it only chooses which calendar boundaries to send.
-    Estimated(Micros),
-    Dictated(Micros),
-}
 
 pub(super) struct Batch {
     keys: IndexSet<CounterKey, foldhash::fast::RandomState>,
@@ -28,7 +21,10 @@ pub(super) struct Batch {
 }
 
 impl Batch {
-    pub fn new<'a>(requests: impl ExactSizeIterator<Item = &'a [Charge]>, time: Time) -> Self {
+    pub(super) fn new<'a>(
+        requests: impl ExactSizeIterator<Item = &'a [Charge]>,
+        time: Time,
+    ) -> Self {
         let (now, clock) = match time {
             Time::Estimated(now) => (now, String::new()),
             Time::Dictated(now) => (now, now.to_string()),
@@ -68,7 +64,7 @@ impl Batch {
     }
 
     /// `with_source` is for a server that does not know the script yet.
-    pub fn command(&self, keyspace: &Keyspace, with_source: bool) -> redis::Cmd {
+    pub(super) fn command(&self, keyspace: &Keyspace, with_source: bool) -> redis::Cmd {
         let (verb, script) = if with_source {
             ("EVAL", script::SOURCE)
         } else {
@@ -137,7 +133,7 @@ pub(super) struct Reply<'a> {
 
 impl<'a> Reply<'a> {
     /// `None` unless the reply has a snapshot for each charge.
-    pub fn new(reply: &'a [u8], charges: usize) -> Option<Self> {
+    pub(super) fn new(reply: &'a [u8], charges: usize) -> Option<Self> {
         let (mut snapshots, unspent) =
             reply.split_at_checked(8 + charges * size_of::<Snapshot>())?;
         Some(Self {
@@ -149,7 +145,7 @@ impl<'a> Reply<'a> {
     }
 
     /// The readings of the next request.
-    pub fn take(&mut self, charges: usize) -> Readings {
+    pub(super) fn take(&mut self, charges: usize) -> Readings {
         let read = |_| {
             let snapshot = Snapshot(std::array::from_fn(|_| get_number(&mut self.snapshots)));
             let (fits, spent) = match self.unspent {

@@ -1,43 +1,92 @@
 //! Opens connections to one node, and pools them.
 
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
-use bb8::ManageConnection;
+use bb8::{CustomizeConnection, ManageConnection};
 use bb8_redis::RedisConnectionManager;
+use futures_util::future::BoxFuture;
 use redis::aio::MultiplexedConnection;
 use redis::io::tcp::TcpSettings;
 use redis::{
-    ClientTlsConfig, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, RedisResult,
-    TlsCertificates,
+    ClientTlsConfig, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, RedisConnectionInfo,
+    RedisError, RedisResult, TlsCertificates,
 };
 
-use super::address::Node;
-use super::settings::{Login, RedisTls};
+use super::address::{Node, Topology, Url};
+use super::settings::{Login, RedisSettings, RedisTls};
+use crate::model::Secret;
 
 /// A node that takes longer than this over a command is given up on, and connected to afresh.
 const SILENCE_LIMIT: Duration = Duration::from_secs(1);
 
+pub(super) type Pool = bb8::Pool<RedisConnectionManager>;
+
 /// Everything about connecting except where to.
 pub(super) struct Dialer {
-    pub login: Login,
-    pub tls: Option<RedisTls>,
-    pub database: i64,
+    login: Login,
+    tls: Option<RedisTls>,
+    database: i64,
 }
 
 impl Dialer {
-    /// Returns a connection that has answered a PING.
-    pub async fn dial(&self, node: &Node) -> RedisResult<MultiplexedConnection> {
-        let manager = RedisConnectionManager::new(self.connection_info(node)?)?;
+    /// For the nodes that hold counters. A login in the settings beats the one in the URL.
+    pub(crate) fn for_counters(settings: &RedisSettings, url: &Url) -> Self {
+        let given = settings.login.clone();
+        let login = Login {
+            username: given.username.or(url.username.clone()),
+            password: given.password.or(url.password.clone().map(Secret)),
+            password_file: given.password_file,
+        };
+        Self {
+            login,
+            tls: url.tls.then(|| settings.tls.clone()),
+            database: url.database,
+        }
+    }
+
+    /// For the nodes that are asked where counters are. Sentinels have a login of their own.
+    pub(crate) fn for_discovery(settings: &RedisSettings, url: &Url) -> Self {
+        let dialer = Self::for_counters(settings, url);
+        match url.topology {
+            Topology::Sentinel { .. } => Self {
+                login: settings.sentinel_login.clone(),
+                database: 0,
+                ..dialer
+            },
+            Topology::Single | Topology::Cluster => dialer,
+        }
+    }
+
+    /// Opens one connection outside any pool, and returns it once it has answered a PING.
+    pub(crate) async fn dial(&self, node: &Node) -> RedisResult<MultiplexedConnection> {
+        let manager = self.manager(node)?;
         let mut connection = manager.connect().await?;
-        connection.set_response_timeout(SILENCE_LIMIT);
+        SetTimeout.on_acquire(&mut connection).await?;
         manager.is_valid(&mut connection).await?;
         Ok(connection)
     }
 
-    /// Reads the password and certificate files.
-    pub fn connection_info(&self, node: &Node) -> RedisResult<ConnectionInfo> {
+    /// Opens `size` connections, or fails at the first that will not open.
+    ///
+    /// A checkout tests nothing, since that would cost a round trip. bb8-redis cannot tell that a
+    /// connection has broken either, so after any failure the caller replaces the whole pool.
+    pub(crate) async fn pool(&self, node: &Node, size: u32) -> RedisResult<Pool> {
+        Pool::builder()
+            .max_size(size)
+            .min_idle(size)
+            .test_on_check_out(false)
+            .max_lifetime(None)
+            .idle_timeout(None)
+            .retry_connection(false)
+            .connection_timeout(SILENCE_LIMIT)
+            .connection_customizer(Box::new(SetTimeout))
+            .build(self.manager(node)?)
+            .await
+    }
+
+    /// Reads the password and certificate files each time, so that they can be rotated.
+    pub(crate) fn manager(&self, node: &Node) -> RedisResult<RedisConnectionManager> {
         let address = match (node.clone(), &self.tls) {
             (Node::Unix(path), _) => ConnectionAddr::Unix(path),
             (Node::Tcp(host, port), None) => ConnectionAddr::Tcp(host, port),
@@ -48,44 +97,55 @@ impl Dialer {
                 tls_params: None,
             },
         };
-        let mut login = redis::RedisConnectionInfo::default()
+        let mut info = address
+            .into_connection_info()?
+            .set_redis_settings(self.greeting()?)
+            .set_tcp_settings(TcpSettings::default().set_nodelay(true));
+        if let Some(tls) = &self.tls {
+            info = with_certificates(info, tls)?;
+        }
+        RedisConnectionManager::new(info)
+    }
+
+    /// What a new connection says first: who it is, and which database it wants.
+    fn greeting(&self) -> RedisResult<RedisConnectionInfo> {
+        let mut greeting = RedisConnectionInfo::default()
             .set_db(self.database)
             .set_skip_set_lib_name();
         if let Some(username) = &self.login.username {
-            login = login.set_username(username);
+            greeting = greeting.set_username(username);
         }
         if let Some(file) = &self.login.password_file {
-            login = login
-                .set_password(String::from_utf8_lossy(&read(file)?).trim_end_matches(['\r', '\n']));
-        } else if let Some(password) = &self.login.password {
-            login = login.set_password(&password.0);
+            let contents = read(file)?;
+            let password = String::from_utf8_lossy(&contents);
+            greeting = greeting.set_password(password.trim_end_matches(['\r', '\n']));
+        } else if let Some(Secret(password)) = &self.login.password {
+            greeting = greeting.set_password(password);
         }
-        let tcp = TcpSettings::default().set_nodelay(true);
-        let info = address
-            .into_connection_info()?
-            .set_redis_settings(login)
-            .set_tcp_settings(tcp);
-        let Some(tls) = &self.tls else {
-            return Ok(info);
-        };
-        let client_tls = match (&tls.cert_file, &tls.key_file) {
-            (Some(cert), Some(key)) => Some(ClientTlsConfig {
-                client_cert: read(cert)?,
-                client_key: read(key)?,
-            }),
-            _ => None,
-        };
-        let certificates = TlsCertificates {
-            client_tls,
-            root_cert: tls.ca_file.as_deref().map(read).transpose()?,
-        };
-        let info = redis::Client::build_with_tls(info, certificates)?
-            .get_connection_info()
-            .clone();
-        let mut address = info.addr().clone();
-        address.set_danger_accept_invalid_hostnames(tls.skip_hostname_check);
-        Ok(info.set_addr(address))
+        Ok(greeting)
     }
+}
+
+fn with_certificates(info: ConnectionInfo, tls: &RedisTls) -> RedisResult<ConnectionInfo> {
+    let client_tls = match (&tls.cert_file, &tls.key_file) {
+        (Some(cert), Some(key)) => Some(ClientTlsConfig {
+            client_cert: read(cert)?,
+            client_key: read(key)?,
+        }),
+        _ => None,
+    };
+    let root_cert = tls.ca_file.as_deref().map(read).transpose()?;
+    let client = redis::Client::build_with_tls(
+        info,
+        TlsCertificates {
+            client_tls,
+            root_cert,
+        },
+    )?;
+    let info = client.get_connection_info().clone();
+    let mut address = info.addr().clone();
+    address.set_danger_accept_invalid_hostnames(tls.skip_hostname_check);
+    Ok(info.set_addr(address))
 }
 
 fn read(path: &Path) -> std::io::Result<Vec<u8>> {
@@ -93,42 +153,16 @@ fn read(path: &Path) -> std::io::Result<Vec<u8>> {
         .map_err(|error| std::io::Error::new(error.kind(), format!("{}: {error}", path.display())))
 }
 
-pub(super) struct Manager {
-    dialer: Arc<Dialer>,
-    node: Node,
-}
+/// Replaces the library's own limit of half a second, which bb8-redis has no setting for.
+#[derive(Debug)]
+struct SetTimeout;
 
-pub(super) type Pool = bb8::Pool<Manager>;
-
-/// Opens `size` connections, or fails at the first that will not open.
-///
-/// A checkout tests nothing, since that would cost a round trip: after any failure the whole pool is replaced.
-pub(super) async fn pool(dialer: Arc<Dialer>, node: Node, size: u32) -> RedisResult<Pool> {
-    Pool::builder()
-        .max_size(size)
-        .min_idle(size)
-        .test_on_check_out(false)
-        .max_lifetime(None)
-        .idle_timeout(None)
-        .retry_connection(false)
-        .connection_timeout(SILENCE_LIMIT)
-        .build(Manager { dialer, node })
-        .await
-}
-
-impl ManageConnection for Manager {
-    type Connection = MultiplexedConnection;
-    type Error = redis::RedisError;
-
-    async fn connect(&self) -> RedisResult<MultiplexedConnection> {
-        self.dialer.dial(&self.node).await
-    }
-
-    async fn is_valid(&self, connection: &mut MultiplexedConnection) -> RedisResult<()> {
-        redis::cmd("PING").exec_async(connection).await
-    }
-
-    fn has_broken(&self, _: &mut MultiplexedConnection) -> bool {
-        false
+impl CustomizeConnection<MultiplexedConnection, RedisError> for SetTimeout {
+    fn on_acquire<'a>(
+        &'a self,
+        connection: &'a mut MultiplexedConnection,
+    ) -> BoxFuture<'a, RedisResult<()>> {
+        connection.set_response_timeout(SILENCE_LIMIT);
+        Box::pin(std::future::ready(Ok(())))
     }
 }

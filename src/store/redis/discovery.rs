@@ -1,68 +1,75 @@
 //! Finds out which node serves each hash tag, and keeps finding out.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
 use redis::aio::MultiplexedConnection;
-use redis::{RedisResult, Value};
+use redis::{ErrorKind, RedisResult, Value};
+use tokio::time::{sleep, timeout};
 
-use super::Backend;
 use super::address::{Node, Topology};
-use super::connection::Dialer;
-use crate::throttle::warn_throttled;
+use super::backend::{Backend, Layout};
+use crate::model::throttle::warn_throttled;
 
 const ROUTINE_INTERVAL: Duration = Duration::from_secs(1);
 /// However many calls fail, nobody is asked more often than this.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
 
-/// By tag. A slot that no node serves has none.
-pub(super) type Layout = Vec<Option<Node>>;
+/// The node that is being asked, with the connection to it.
+struct Informant {
+    node: Node,
+    connection: MultiplexedConnection,
+}
 
-/// Runs until it is dropped.
-pub(super) async fn run(backend: Arc<Backend>, dialer: Arc<Dialer>) {
-    let mut informant = None;
+/// Starts following failovers and reshardings on the current runtime.
+///
+/// It waits only a moment for the first answer, since the service starts without Redis too.
+pub(crate) async fn discover(backend: &Arc<Backend>) {
+    if backend.url.topology == Topology::Single {
+        return;
+    }
+    tokio::spawn(follow(backend.clone()));
+    let mut layout = backend.layout.subscribe();
+    let first_answer = layout.wait_for(|tags| !tags.is_empty());
+    let _ = timeout(Duration::from_secs(1), first_answer).await;
+}
+
+/// Asks one node for as long as it is of use, and then the next.
+async fn follow(backend: Arc<Backend>) {
     for attempt in 0.. {
-        let asked = match informant.take() {
-            Some(informant) => Ok(informant),
-            None => {
-                let node = candidate(&backend, attempt);
-                dialer
-                    .dial(&node)
-                    .await
-                    .map(|connection| (node, connection))
-            }
-        };
-        let answer = match asked {
-            Ok((node, mut connection)) => {
-                ask(&backend, &node, &mut connection).await.inspect(|_| {
-                    informant = Some((node, connection));
-                })
-            }
-            Err(error) => Err(error),
-        };
-        match answer {
-            Ok(layout) if layout != *backend.layout.borrow() => {
-                drop(backend.layout.send_replace(layout))
-            }
-            Ok(_) => {}
-            Err(error) => warn_throttled!(%error, "cannot learn the layout of {}", backend.url),
+        let node = candidate(&backend, attempt);
+        if let Err(error) = follow_one(&backend, node).await {
+            warn_throttled!(%error, "cannot learn the layout of {}", backend.url);
+            sleep(SHORTEST_INTERVAL).await;
         }
-        tokio::time::sleep(SHORTEST_INTERVAL).await;
-        if backend.layout.borrow().contains(&None) {
+    }
+}
+
+/// Returns when another node may know better.
+async fn follow_one(backend: &Backend, node: Node) -> RedisResult<()> {
+    let connection = backend.discovery_dialer.dial(&node).await?;
+    let mut informant = Informant { node, connection };
+    loop {
+        let layout = informant.ask(backend).await?;
+        let has_gaps = layout.contains(&None);
+        if layout != *backend.layout.borrow() {
+            backend.layout.send_replace(layout);
+        }
+        sleep(SHORTEST_INTERVAL).await;
+        if has_gaps {
             warn_throttled!(
                 "some slots of {} have no node; their counters take the failure mode",
                 backend.url
             );
-            informant = None;
+            return Ok(());
         }
-        if informant.is_some()
-            && tokio::time::timeout(ROUTINE_INTERVAL, backend.layout_in_doubt.notified())
-                .await
-                .is_ok()
-            && backend.has_failing_node()
-        {
-            // The one we were asking may be cut off from the rest, and so never hear of a failover.
-            informant = None;
+        let in_doubt = timeout(ROUTINE_INTERVAL, backend.layout_in_doubt.notified())
+            .await
+            .is_ok();
+        // The informant may be cut off from the rest, and so never hear of a failover.
+        if in_doubt && backend.has_failing_node() {
+            return Ok(());
         }
     }
 }
@@ -80,69 +87,72 @@ fn candidate(backend: &Backend, attempt: usize) -> Node {
     nodes.swap_remove(attempt % nodes.len())
 }
 
-async fn ask(
-    backend: &Backend,
-    node: &Node,
-    connection: &mut MultiplexedConnection,
-) -> RedisResult<Layout> {
-    let slots = backend.keyspace.slots();
-    if let Topology::Sentinel { primary } = &backend.url.topology {
-        let mut command = redis::cmd("SENTINEL");
-        let address: Option<(String, u16)> = command
-            .arg("GET-MASTER-ADDR-BY-NAME")
-            .arg(primary)
-            .query_async(connection)
-            .await?;
-        let unknown = (
-            redis::ErrorKind::MasterNameNotFoundBySentinel,
-            "the sentinel knows no primary of that name",
-        );
-        let (host, port) = address.ok_or(unknown)?;
-        return Ok(slots.map(|_| Some(node.neighbour(&host, port))).collect());
+impl Informant {
+    async fn ask(&mut self, backend: &Backend) -> RedisResult<Layout> {
+        let slots = backend.keyspace.slots();
+        if let Topology::Sentinel { primary } = &backend.url.topology {
+            let primary = self.ask_for_primary(primary).await?;
+            return Ok(slots.map(|_| Some(primary.clone())).collect());
+        }
+        let ranges = self.ask_for_slots().await?;
+        let owner = |slot: u16| {
+            let range = ranges
+                .iter()
+                .find(|(range, _)| range.contains(&slot.into()));
+            range.map(|(_, node)| node.clone())
+        };
+        let layout: Layout = slots.map(owner).collect();
+        // A node that has been removed from the cluster still answers, with nothing.
+        if layout.iter().all(Option::is_none) {
+            return Err((
+                ErrorKind::Client,
+                "the node that was asked knows of no slots",
+            )
+                .into());
+        }
+        Ok(layout)
     }
-    let ranges: Vec<Vec<Value>> = redis::cmd("CLUSTER")
-        .arg("SLOTS")
-        .query_async(connection)
-        .await?;
-    let ranges: Vec<_> = ranges
-        .iter()
-        .filter_map(|range| slot_range(node, range))
-        .collect();
-    let owner = |slot: u16| {
-        ranges
-            .iter()
-            .find(|(range, _)| range.contains(&slot.into()))
-            .map(|(_, node)| node.clone())
-    };
-    let layout: Layout = slots.map(owner).collect();
-    // A node that has been removed from the cluster still answers, with nothing.
-    let left = (
-        redis::ErrorKind::Client,
-        "the node that was asked knows of no slots",
-    );
-    layout
-        .iter()
-        .any(Option::is_some)
-        .then_some(layout)
-        .ok_or(left.into())
-}
 
-fn slot_range(asked: &Node, range: &[Value]) -> Option<(std::ops::RangeInclusive<i64>, Node)> {
-    let [
-        Value::Int(first),
-        Value::Int(last),
-        Value::Array(primary),
-        ..,
-    ] = range
-    else {
-        return None;
-    };
-    let [host, Value::Int(port), ..] = &primary[..] else {
-        return None;
-    };
-    let host: Option<String> = redis::from_redis_value_ref(host).ok()?;
-    Some((
-        *first..=*last,
-        asked.neighbour(&host.unwrap_or_default(), u16::try_from(*port).ok()?),
-    ))
+    async fn ask_for_primary(&mut self, name: &str) -> RedisResult<Node> {
+        let mut command = redis::cmd("SENTINEL");
+        command.arg("GET-MASTER-ADDR-BY-NAME").arg(name);
+        let address: Option<(String, u16)> = command.query_async(&mut self.connection).await?;
+        let (host, port) = address.ok_or((
+            ErrorKind::MasterNameNotFoundBySentinel,
+            "the sentinel knows no primary of that name",
+        ))?;
+        Ok(self.node.neighbour(&host, port))
+    }
+
+    async fn ask_for_slots(&mut self) -> RedisResult<Vec<(RangeInclusive<i64>, Node)>> {
+        let mut command = redis::cmd("CLUSTER");
+        command.arg("SLOTS");
+        let ranges: Vec<Vec<Value>> = command.query_async(&mut self.connection).await?;
+        Ok(ranges
+            .iter()
+            .filter_map(|range| self.read_range(range))
+            .collect())
+    }
+
+    /// A range is its first slot, its last, its primary, and then its replicas.
+    fn read_range(&self, range: &[Value]) -> Option<(RangeInclusive<i64>, Node)> {
+        let [
+            Value::Int(first),
+            Value::Int(last),
+            Value::Array(primary),
+            ..,
+        ] = range
+        else {
+            return None;
+        };
+        let [host, Value::Int(port), ..] = &primary[..] else {
+            return None;
+        };
+        let host: Option<String> = redis::from_redis_value_ref(host).ok()?;
+        let port = u16::try_from(*port).ok()?;
+        Some((
+            *first..=*last,
+            self.node.neighbour(&host.unwrap_or_default(), port),
+        ))
+    }
 }

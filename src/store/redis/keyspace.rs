@@ -10,6 +10,7 @@ pub(super) const MAX_TAGS: usize = 256;
 const SLOTS: usize = 16_384;
 
 pub(super) struct Keyspace {
+    prefix: String,
     tags: Vec<Tag>,
 }
 
@@ -20,47 +21,50 @@ struct Tag {
 }
 
 impl Keyspace {
-    /// Divides Cluster's slots into `tags` equal ranges, and gives each the two-character tag nearest its middle.
-    pub fn new(prefix: &str, tags: usize) -> Self {
+    /// Divides Cluster's slots into `tags` equal ranges, and gives each range the two-character tag
+    /// whose slot is nearest its middle.
+    pub(super) fn new(prefix: &str, tags: usize) -> Self {
         let characters = || ('0'..='9').chain('A'..='Z').chain('a'..='z');
         let candidates: Vec<(u16, String)> = characters()
             .flat_map(|first| characters().map(move |second| format!("{first}{second}")))
-            .map(|text| {
-                (
-                    crc16::State::<crc16::XMODEM>::calculate(text.as_bytes()) & 0x3fff,
-                    text,
-                )
-            })
+            .map(|text| (slot_of(&text), text))
             .collect();
         let nearest = |index: usize| {
             let middle = (2 * index + 1) * SLOTS / (2 * tags);
-            let (slot, text) = candidates
-                .iter()
-                .min_by_key(|(slot, _)| usize::from(*slot).abs_diff(middle))?;
-            Some(Tag {
-                head: format!("{prefix}{FORMAT_VERSION}{{{text}}}").into_bytes(),
-                slot: *slot,
-            })
+            let distance = |(slot, _): &&(u16, String)| usize::from(*slot).abs_diff(middle);
+            let (slot, text) = candidates.iter().min_by_key(distance)?;
+            let head = format!("{prefix}{FORMAT_VERSION}{{{text}}}").into_bytes();
+            Some(Tag { head, slot: *slot })
         };
         Self {
+            prefix: prefix.to_owned(),
             tags: (0..tags).filter_map(nearest).collect(),
         }
     }
 
-    pub fn tag(&self, key: CounterKey) -> usize {
+    pub(crate) fn prefix(&self) -> &str {
+        &self.prefix
+    }
+
+    pub(crate) fn tag(&self, key: CounterKey) -> usize {
         key.group(self.tags.len())
     }
 
     /// The slot of each tag.
-    pub fn slots(&self) -> impl Iterator<Item = u16> {
+    pub(crate) fn slots(&self) -> impl Iterator<Item = u16> {
         self.tags.iter().map(|tag| tag.slot)
     }
 
-    pub fn name(&self, key: CounterKey) -> SmallVec<[u8; 64]> {
+    pub(super) fn name(&self, key: CounterKey) -> SmallVec<[u8; 64]> {
         let mut name = SmallVec::from_slice(&self.tags[self.tag(key)].head);
         name.extend_from_slice(&key.0);
         name
     }
+}
+
+/// The slot that Redis Cluster gives to keys with this hash tag.
+fn slot_of(tag: &str) -> u16 {
+    crc16::State::<crc16::XMODEM>::calculate(tag.as_bytes()) & 0x3fff
 }
 
 #[cfg(test)]

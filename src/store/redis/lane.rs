@@ -13,10 +13,12 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
 use super::address::Node;
-use super::connection::{self, Pool};
+use super::backend::Backend;
+use super::connection::Pool;
+use super::errands;
 use super::round::{self, Delivery, Fault, Ticket};
-use super::{Backend, Charges, Readings};
-use crate::throttle::warn_throttled;
+use crate::model::throttle::warn_throttled;
+use crate::store::{Charges, Readings};
 
 /// Bounds how long one script call keeps Redis from its other clients.
 const CHARGES_PER_ROUND: usize = 256;
@@ -30,14 +32,14 @@ pub(super) struct Lane(mpsc::Sender<Ticket>);
 
 impl Lane {
     /// The lane runs on the current runtime until its last handle is dropped.
-    pub fn open(backend: Arc<Backend>, node: Node) -> Self {
+    pub(super) fn open(backend: Arc<Backend>, node: Node) -> Self {
         let (sender, queue) = mpsc::channel(backend.max_queue);
         tokio::spawn(run(backend, node, queue));
         Self(sender)
     }
 
     /// Queues a request. If the queue is full or the breaker open, the receiver fails.
-    pub fn submit(
+    pub(crate) fn submit(
         &self,
         charges: Charges,
         deadline: Instant,
@@ -62,8 +64,8 @@ impl Lane {
 
 async fn run(backend: Arc<Backend>, node: Node, mut queue: mpsc::Receiver<Ticket>) {
     let connect = async || {
-        backend.examine(&node).await?;
-        connection::pool(backend.dialer.clone(), node.clone(), ROUNDS_IN_FLIGHT).await
+        errands::examine(&backend, &node).await?;
+        backend.dialer.pool(&node, ROUNDS_IN_FLIGHT).await
     };
     // Requests wait for the first attempt; after a failure they no longer do.
     let mut connected = connect().await;

@@ -14,8 +14,8 @@ use super::Backend;
 use super::address::{Node, Topology};
 use super::batch::{Batch, Reply};
 use super::connection::Pool;
+use crate::model::throttle::warn_throttled;
 use crate::store::{Charge, Charges, Readings};
-use crate::throttle::warn_throttled;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Delivery {
@@ -44,7 +44,7 @@ pub(super) struct Ticket {
 
 impl Ticket {
     /// Whether an answer that comes at `expected` would be of any use.
-    pub fn is_worth_sending(&self, expected: Instant) -> bool {
+    pub(crate) fn is_worth_sending(&self, expected: Instant) -> bool {
         self.deadline > expected || self.charges.iter().any(|charge| charge.terms.must_record())
     }
 }
@@ -117,7 +117,7 @@ pub(super) async fn run(
 }
 
 fn group(backend: &Backend, mut tickets: Vec<Ticket>) -> Vec<Call> {
-    let time = backend.time();
+    let time = backend.clock.time();
     let call = |tickets: Vec<Ticket>| {
         backend.batch_size.record(tickets.len() as f64);
         Call {
@@ -162,7 +162,7 @@ fn deliver(backend: &Backend, tickets: Vec<Ticket>, reply: &Value) {
     let Some(mut reply) = Reply::new(bytes, charges) else {
         return warn_throttled!("Redis gave a reply that the script cannot have made");
     };
-    backend.observe_time(reply.now);
+    backend.clock.observe(reply.now);
     for ticket in tickets {
         // The caller may have stopped waiting.
         let _ = ticket.reply.send(Ok(reply.take(ticket.charges.len())));

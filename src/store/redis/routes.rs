@@ -6,9 +6,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::Backend;
 use super::address::Node;
-use super::discovery::Layout;
+use super::backend::{Backend, Layout};
+
 use super::lane::Lane;
 use crate::store::CounterKey;
 
@@ -44,7 +44,7 @@ impl Lanes {
 
 impl Routes {
     /// Starts connecting on the current runtime.
-    pub fn new(backend: Arc<Backend>) -> Arc<Self> {
+    pub(super) fn new(backend: Arc<Backend>) -> Arc<Self> {
         let mut changes = backend.layout.subscribe();
         let mut lanes = Lanes {
             layout: changes.clone(),
@@ -67,7 +67,7 @@ impl Routes {
         routes
     }
 
-    pub fn to_counter(&self, key: CounterKey) -> Option<Lane> {
+    pub(crate) fn to_counter(&self, key: CounterKey) -> Option<Lane> {
         self.lanes
             .lock()
             .by_tag
@@ -76,7 +76,7 @@ impl Routes {
     }
 
     /// For following a redirect before the layout is known to have changed.
-    pub fn to_node(&self, node: &Node) -> Lane {
+    pub(crate) fn to_node(&self, node: &Node) -> Lane {
         self.lanes.lock().open(&self.backend, node)
     }
 }

@@ -1,20 +1,12 @@
 //! How to reach Redis.
 
-use std::fmt;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-/// Text that debug output must not show.
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct Secret(pub String);
-
-impl fmt::Debug for Secret {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("<hidden>")
-    }
-}
+use super::address::{Url, UrlError};
+use super::keyspace::MAX_TAGS;
+use crate::model::Secret;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RedisSettings {
@@ -65,4 +57,48 @@ pub struct RedisTls {
     /// The chain is still checked.
     #[serde(default)]
     pub skip_hostname_check: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum SettingsError {
+    #[error("the Redis URL is not valid")]
+    Url(#[from] UrlError),
+    #[error("redis.key_prefix must not contain {{ or }}, which mark the hash tag")]
+    Prefix,
+    #[error("redis.hash_tags must be from 1 to {MAX_TAGS}")]
+    Tags,
+    #[error("redis.max_queue must be from 1 to 1000000")]
+    Queue,
+    #[error("redis.tls.cert_file and redis.tls.key_file must be set together")]
+    HalfAKeyPair,
+    #[error("redis.tls is set, but the URL does not use TLS; start it with rediss")]
+    TlsUnused,
+    #[error("cannot use the Redis password or TLS files: {0}")]
+    Files(redis::RedisError),
+}
+
+impl RedisSettings {
+    /// Checks the settings, and returns their URL. `None` if they name no Redis.
+    pub(super) fn checked_url(&self) -> Result<Option<Url>, SettingsError> {
+        let Some(Secret(url)) = &self.url else {
+            return Ok(None);
+        };
+        let url: Url = url.parse()?;
+        if self.key_prefix.contains(['{', '}']) {
+            return Err(SettingsError::Prefix);
+        }
+        if !(1..=MAX_TAGS).contains(&self.hash_tags) {
+            return Err(SettingsError::Tags);
+        }
+        if !(1..=1_000_000).contains(&self.max_queue) {
+            return Err(SettingsError::Queue);
+        }
+        if self.tls.cert_file.is_some() != self.tls.key_file.is_some() {
+            return Err(SettingsError::HalfAKeyPair);
+        }
+        if !url.tls && (self.tls.ca_file.is_some() || self.tls.cert_file.is_some()) {
+            return Err(SettingsError::TlsUnused);
+        }
+        Ok(Some(url))
+    }
 }

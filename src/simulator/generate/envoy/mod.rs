@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use super::{Configuration, File, Site, in_whole};
+use super::rate::in_whole;
+use super::{Configuration, File, Site};
 use crate::algorithm::Limit;
 use crate::limiter::timeout_for;
 

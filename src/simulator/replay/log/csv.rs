@@ -21,7 +21,7 @@ pub(super) struct Csv {
 }
 
 impl Csv {
-    pub fn with_header(line: &[u8], separator: u8) -> Self {
+    pub(crate) fn with_header(line: &[u8], separator: u8) -> Self {
         let reader = Box::new(ReaderBuilder::new().delimiter(separator).build());
         let (header, header_line, text, ends) = (Vec::new(), line.to_vec(), Vec::new(), Vec::new());
         let mut csv = Self {
@@ -42,7 +42,7 @@ impl Csv {
     }
 
     /// Empty past the end of the row.
-    pub fn cell(&self, index: usize) -> &[u8] {
+    pub(super) fn cell(&self, index: usize) -> &[u8] {
         let ends = &self.ends[..self.cells];
         let Some(end) = ends.get(index) else {
             return &[];
@@ -56,7 +56,7 @@ impl Csv {
     }
 
     /// Reads the row that starts on the current line. False for one that is empty, or the header again.
-    pub fn read(
+    pub(super) fn read(
         &mut self,
         lines: &mut Lines<impl Read>,
         last_wanted: usize,

@@ -2,9 +2,9 @@
 
 use anyhow::{Result, bail, ensure};
 
+use crate::model::text::quoted;
 use crate::simulator::replay::Options;
 use crate::simulator::replay::mapping::Mapping;
-use crate::text::quoted;
 
 /// In order of preference.
 const TIME_NAMES: [&str; 6] = ["timestamp", "start_time", "datetime", "time", "ts", "date"];
@@ -33,7 +33,7 @@ pub(super) fn same_name(left: &str, right: &str) -> bool {
 }
 
 impl Fields {
-    pub fn new(mapping: &Mapping, options: &Options) -> Self {
+    pub(super) fn new(mapping: &Mapping, options: &Options) -> Self {
         let time = options
             .time
             .clone()
@@ -54,7 +54,7 @@ impl Fields {
     }
 
     /// How many of the fields are among these columns.
-    pub fn found_in(&self, columns: &[String]) -> usize {
+    pub(crate) fn found_in(&self, columns: &[String]) -> usize {
         let is_there = |name: &String| columns.iter().any(|column| same_name(name, column));
         self.names
             .iter()
@@ -63,7 +63,7 @@ impl Fields {
     }
 
     /// The column of each field.
-    pub fn locate(&self, columns: &[String]) -> Result<Vec<Option<usize>>> {
+    pub(crate) fn locate(&self, columns: &[String]) -> Result<Vec<Option<usize>>> {
         let places = self
             .names
             .iter()

@@ -5,12 +5,12 @@ use std::borrow::Cow;
 use serde_json::{Map, Value};
 
 use super::fields::same_name;
-use crate::text::quoted;
+use crate::model::text::quoted;
 
 pub(super) struct Object(Map<String, Value>);
 
 impl Object {
-    pub fn parse(line: &[u8]) -> Result<Self, String> {
+    pub(super) fn parse(line: &[u8]) -> Result<Self, String> {
         serde_json::from_slice(line)
             .map(Self)
             .map_err(|error| match error.classify() {
@@ -24,7 +24,7 @@ impl Object {
     }
 
     /// The value under the first of these names that is there; empty if none is.
-    pub fn field(&self, names: &[String]) -> Result<Cow<'_, [u8]>, String> {
+    pub(super) fn field(&self, names: &[String]) -> Result<Cow<'_, [u8]>, String> {
         match names
             .iter()
             .find_map(|name| Some((name, find(&self.0, name)?)))

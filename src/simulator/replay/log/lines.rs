@@ -18,7 +18,7 @@ pub(super) struct Lines<R> {
 }
 
 impl<R: Read> Lines<R> {
-    pub fn new(input: R) -> Self {
+    pub(super) fn new(input: R) -> Self {
         let decoded = DecodeReaderBytesBuilder::new()
             .utf8_passthru(true)
             .strip_bom(true)
@@ -35,17 +35,17 @@ impl<R: Read> Lines<R> {
         }
     }
 
-    pub fn text(&self) -> &[u8] {
+    pub(super) fn text(&self) -> &[u8] {
         &self.line
     }
 
     /// Makes the next [`Self::advance`] stay on this line.
-    pub fn put_back(&mut self) {
+    pub(crate) fn put_back(&mut self) {
         self.repeat = true;
     }
 
     /// Moves to the next line that is not blank. False at the end.
-    pub fn advance(&mut self) -> Result<bool> {
+    pub(super) fn advance(&mut self) -> Result<bool> {
         if std::mem::take(&mut self.repeat) {
             return Ok(true);
         }

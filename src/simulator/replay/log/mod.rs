@@ -28,7 +28,7 @@ pub(super) struct Log<R> {
 }
 
 impl<R: Read> Log<R> {
-    pub fn open(
+    pub(super) fn open(
         input: R,
         mapping: &Mapping,
         options: &Options,
@@ -45,11 +45,11 @@ impl<R: Read> Log<R> {
         })
     }
 
-    pub fn bytes_read(&self) -> u64 {
+    pub(crate) fn bytes_read(&self) -> u64 {
         self.lines.bytes_read
     }
 
-    pub fn next(&mut self) -> std::io::Result<Option<Result<Record, Problem>>> {
+    pub(super) fn next(&mut self) -> std::io::Result<Option<Result<Record, Problem>>> {
         while self.lines.advance()? {
             let line = self.lines.number;
             if let Some(record) = self.read(line)?.transpose() {

@@ -6,10 +6,10 @@ use bytes::{Bytes, BytesMut};
 use smallvec::SmallVec;
 
 use super::fields::{COST, DATE, Fields, TIME, VALUES};
-use crate::clock::Micros;
+use crate::model::clock::Micros;
+use crate::model::text::quoted;
 use crate::simulator::replay::Options;
 use crate::simulator::replay::time::Times;
-use crate::text::quoted;
 
 const BLOCK_BYTES: usize = 8 << 10;
 
@@ -29,7 +29,7 @@ pub(super) struct Records {
 }
 
 impl Records {
-    pub fn new(fields: &Fields, options: &Options) -> Self {
+    pub(super) fn new(fields: &Fields, options: &Options) -> Self {
         let times = Times::new(options.time_format.clone(), options.time_zone.clone());
         Self {
             fields: fields.names.len(),
@@ -38,7 +38,7 @@ impl Records {
         }
     }
 
-    pub fn make<'a>(
+    pub(crate) fn make<'a>(
         &mut self,
         line: u64,
         text_of: impl Fn(usize) -> Result<Cow<'a, [u8]>, String>,

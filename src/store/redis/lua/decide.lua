@@ -6,7 +6,7 @@
 -- Returns the time, for each charge the ledger that judged it, and then the number of each charge that was not
 -- spent, with whether it fit.
 
-local FIXED_WINDOW, LOG, SLIDING_COUNTER = 4, 5, 6
+local GCRA, TOKEN_BUCKET, LEAKY_BUCKET, FIXED_WINDOW, LOG, SLIDING_COUNTER = 1, 2, 3, 4, 5, 6
 local ENFORCED, QUOTA = 0, 1
 local LAST_OF_REQUEST = 2
 local TERMS_BYTES = 102
@@ -21,7 +21,7 @@ do
       or number == FIXED_WINDOW and load_fixed_window()
       or number == LOG and load_sliding_log()
       or number == SLIDING_COUNTER and load_sliding_counter()
-      or load_bucket()
+      or (number == GCRA or number == TOKEN_BUCKET or number == LEAKY_BUCKET) and load_bucket()
     all_terms[#all_terms + 1] = {
       algorithm = algorithms[number], action = action, role = role, own = own == 1, always = always == 1,
       count = count, capacity = capacity, period = period, cost = cost, ahead = ahead,
@@ -38,7 +38,7 @@ local in_hand = { false, false, false, false, false, false, false }
 local charges, position = ARGV[3], 1
 
 while position <= #charges do
-  -- The first pass is the twin of Ruling::of.
+  -- The first pass is the twin of Admission::of.
   local top, judged, all_fit, refused, quota_has_room = 0, 0, true, false, nil
   repeat
     local counter, counter_high, terms_number, terms_high, ending = byte(charges, position, position + 4)

@@ -1,0 +1,84 @@
+//! The one call that every way of asking makes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::HeaderMap;
+
+use super::response::Response;
+use super::settings::ResponseSettings;
+use crate::limiter::{CallResult, Limiter, Request, Undecided, Verdict};
+use crate::telemetry::{Span, Traces};
+
+/// A larger request is answered OVER_LIMIT.
+pub const MAX_REQUEST_BYTES: usize = 1 << 20;
+
+/// Puts a span round one thread's limiter, and turns its verdicts into responses.
+pub(crate) struct Decider {
+    pub limiter: Limiter,
+    pub response: ResponseSettings,
+    pub traces: Option<Arc<Traces>>,
+}
+
+/// What a call's headers say about it.
+pub(super) struct Caller {
+    /// How long it waits for its response.
+    pub timeout: Option<Duration>,
+    span: Option<Box<Span>>,
+}
+
+/// Why a call gets no response. Each way of asking has its own codes for these.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum CallError {
+    #[error("{0}")]
+    Invalid(String),
+    #[error(transparent)]
+    Undecided(#[from] Undecided),
+}
+
+impl Decider {
+    pub(super) fn caller(&self, headers: &HeaderMap, timeout: Option<Duration>) -> Caller {
+        let span = self.traces.as_ref().map(|traces| traces.start(headers));
+        Caller { timeout, span }
+    }
+
+    /// The future must be run to its end, so that no cost is half recorded. `caller_left` only cuts
+    /// a leaky bucket's hold short.
+    pub(super) async fn decide(
+        &self,
+        request: &Request,
+        caller: Caller,
+        caller_left: impl Future<Output = ()>,
+    ) -> Result<Response, CallError> {
+        if request.domain.is_empty() {
+            return Err(self.invalid("the request has no domain".to_owned()));
+        }
+        let verdict = self
+            .limiter
+            .decide_for(request, caller.timeout, caller_left)
+            .await;
+        if let Some(span) = caller.span.filter(|span| span.is_sampled()) {
+            finish(*span, request, &verdict);
+        }
+        Ok(Response::new(request, verdict?, &self.response))
+    }
+
+    pub(super) fn refuse_oversized(&self) -> Response {
+        let verdict = self.limiter.refuse_oversized();
+        Response::new(&Request::default(), verdict, &self.response)
+    }
+
+    /// Counts the call as invalid.
+    pub(super) fn invalid(&self, reason: String) -> CallError {
+        self.limiter.count_call(CallResult::Invalid);
+        CallError::Invalid(reason)
+    }
+}
+
+fn finish(mut span: Span, request: &Request, verdict: &Result<Verdict, Undecided>) {
+    span.set_request(&request.domain, request.descriptors.len());
+    match verdict {
+        Ok(verdict) => span.set_verdict(verdict.refusal.as_ref().map(|refusal| &*refusal.rule)),
+        Err(error) => span.set_error(error.to_string()),
+    }
+}

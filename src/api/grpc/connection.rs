@@ -1,0 +1,170 @@
+//! One gRPC connection, from its handshake to its retirement.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use h2::RecvStream;
+use h2::server::SendResponse;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::time::{Instant, interval_at, sleep, timeout};
+use tonic::service::Routes;
+use tonic_health::server::HealthReporter;
+use tower::ServiceExt;
+
+use super::bridge::{self, IncomingBody};
+use super::wire::{SHOULD_RATE_LIMIT_PATH, timeout_of};
+use super::{general, service, shortcut};
+use crate::api::decider::Decider;
+use crate::model::throttle::warn_throttled;
+use crate::net::{Connections, Handler, Stream, Tls};
+
+const MAX_STREAMS: u32 = 10_000;
+const STREAM_WINDOW: u32 = 1 << 20;
+const CONNECTION_WINDOW: u32 = 16 << 20;
+/// Envoy copies a client's `tracestate` into the call, and may be set to accept 8 MiB of headers.
+const MAX_HEADER_BYTES: u32 = 16 << 20;
+
+/// The gRPC port of one thread.
+pub(crate) struct GrpcApi {
+    decider: Arc<Decider>,
+    routes: Routes,
+    tls: Option<Arc<Tls>>,
+}
+
+impl Handler for GrpcApi {
+    fn serve<'a>(
+        &'a self,
+        stream: Stream,
+        connections: &'a Connections,
+    ) -> BoxFuture<'a, Result<()>> {
+        let Some(tls) = &self.tls else {
+            return Box::pin(self.serve_calls(stream, connections));
+        };
+        Box::pin(async move {
+            let handshake = timeout(connections.settings.read_timeout, tls.accept(stream)).await?;
+            let stream =
+                handshake.inspect_err(|error| warn_throttled!(%error, "a TLS handshake failed"))?;
+            self.serve_calls(stream, connections).await
+        })
+    }
+}
+
+impl GrpcApi {
+    pub(crate) fn new(
+        decider: Arc<Decider>,
+        health: HealthReporter,
+        tls: Option<Arc<Tls>>,
+    ) -> Result<Self> {
+        Ok(Self {
+            routes: service::routes(decider.clone(), health)?,
+            decider,
+            tls,
+        })
+    }
+
+    /// A connection retires when it is old or idle, or when the server closes: it is told to send
+    /// no more calls, and has a grace period to finish those that it has sent.
+    async fn serve_calls(
+        &self,
+        io: impl AsyncRead + AsyncWrite + Unpin,
+        connections: &Connections,
+    ) -> Result<()> {
+        let settings = &connections.settings;
+        let mut connection = timeout(settings.read_timeout, http2().handshake(io)).await??;
+
+        // Jitter keeps connections that began together from ending together.
+        let age = settings.max_age.mul_f64(0.9 + 0.2 * fastrand::f64());
+        let mut old = pin!(sleep(age));
+        let mut closing = pin!(connections.closing.cancelled());
+        let mut idle_check = interval_at(
+            Instant::now() + settings.idle_timeout,
+            settings.idle_timeout,
+        );
+        let mut was_used = false;
+        loop {
+            tokio::select! {
+                biased;
+                accepted = connection.accept() => {
+                    let Some((call, respond)) = accepted.transpose()? else { return Ok(()) };
+                    self.start_call(call, respond, settings.read_timeout);
+                    was_used = true;
+                }
+                () = &mut old => break,
+                () = &mut closing => break,
+                _ = idle_check.tick() => {
+                    if !was_used && !connection.has_streams() {
+                        break;
+                    }
+                    was_used = false;
+                }
+            }
+        }
+
+        connection.graceful_shutdown();
+        let last_calls = async {
+            while let Some((call, respond)) = connection.accept().await.transpose()? {
+                self.start_call(call, respond, settings.read_timeout);
+            }
+            Ok(())
+        };
+        timeout(settings.grace, last_calls).await?
+    }
+
+    /// Each call is a task of its own, which runs to its end even if the caller has gone.
+    fn start_call(
+        &self,
+        call: http::Request<RecvStream>,
+        respond: SendResponse<Bytes>,
+        read_timeout: Duration,
+    ) {
+        let (head, body) = call.into_parts();
+        let mut body = IncomingBody::new(body);
+        if head.uri.path() != SHOULD_RATE_LIMIT_PATH {
+            let response = self
+                .routes
+                .clone()
+                .oneshot(http::Request::from_parts(head, body));
+            tokio::spawn(async move {
+                let Ok(response) = response.await;
+                bridge::send_response(respond, response).await
+            });
+            return;
+        }
+        let decider = self.decider.clone();
+        if let Some(request) = shortcut::read(&head.headers, &mut body) {
+            let caller = decider.caller(&head.headers, timeout_of(&head.headers));
+            // Spawning copies a future several times, so this large one is boxed first.
+            tokio::spawn(Box::pin(shortcut::answer(
+                decider, request, caller, respond,
+            )));
+        } else {
+            let call = http::Request::from_parts(head, body);
+            let routes = self.routes.clone();
+            tokio::spawn(general::answer(
+                decider,
+                routes,
+                call,
+                respond,
+                read_timeout,
+            ));
+        }
+    }
+}
+
+fn http2() -> h2::server::Builder {
+    let mut builder = h2::server::Builder::new();
+    builder
+        .max_concurrent_streams(MAX_STREAMS)
+        .initial_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(CONNECTION_WINDOW)
+        .max_header_list_size(MAX_HEADER_BYTES)
+        // Envoy cancels every call that reaches its deadline, so a stall brings thousands of resets
+        // at once.
+        .max_pending_accept_reset_streams(2 * MAX_STREAMS as usize)
+        .max_local_error_reset_streams(None);
+    builder
+}

@@ -1,0 +1,85 @@
+//! Any `ShouldRateLimit` call, through tonic.
+//!
+//! Two things are added to what tonic does. The body is bounded in time and in memory. And a call
+//! that is too large is answered OVER_LIMIT, since Envoy would let an error through.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use h2::server::SendResponse;
+use http_body_util::{BodyExt, Full};
+use tonic::service::Routes;
+use tonic::{Code, Status};
+use tower::ServiceExt;
+
+use super::bridge::{self, IncomingBody};
+use super::service::CallerLeft;
+use super::wire::{self, PREFIX_BYTES};
+use crate::api::decider::{Decider, MAX_REQUEST_BYTES};
+use crate::limiter::CallResult;
+use crate::net::{Unread, read_body};
+
+pub(super) async fn answer(
+    decider: Arc<Decider>,
+    routes: Routes,
+    mut call: http::Request<IncomingBody>,
+    mut respond: SendResponse<Bytes>,
+    read_timeout: Duration,
+) {
+    let most_bytes = PREFIX_BYTES + MAX_REQUEST_BYTES;
+    let body = match read_body(call.body_mut(), most_bytes, read_timeout).await {
+        Ok(body) => body,
+        // The caller has reset the stream, or lost its connection.
+        Err(Unread::Broken(_)) => return,
+        Err(slow @ Unread::TooSlow) => {
+            let _ = wire::send(respond, Err(decider.invalid(slow.to_string())));
+            return;
+        }
+        Err(Unread::Oversized) => {
+            let _ = wire::send(respond, Ok(decider.refuse_oversized()));
+            // Resetting the stream while the caller is still sending could cost it the answer.
+            let _ = tokio::time::timeout(read_timeout, discard(call.into_body())).await;
+            return;
+        }
+    };
+
+    let response = route(routes, call.map(|_| Full::new(body)), &mut respond).await;
+    match Status::from_header_map(response.headers()).map(|status| status.code()) {
+        // These are tonic's codes for a message that is too large, as sent and as unpacked.
+        Some(Code::OutOfRange | Code::ResourceExhausted) => {
+            let _ = wire::send(respond, Ok(decider.refuse_oversized()));
+            return;
+        }
+        // With these, tonic turns away a call that the decider never sees, and so cannot count.
+        Some(Code::Internal | Code::Unimplemented) => {
+            decider.limiter.count_call(CallResult::Invalid)
+        }
+        _ => {}
+    }
+    bridge::send_response(respond, response).await;
+}
+
+/// Lets the decision run to its end even if the caller leaves, and only tells it so.
+async fn route(
+    routes: Routes,
+    mut call: http::Request<Full<Bytes>>,
+    respond: &mut SendResponse<Bytes>,
+) -> http::Response<tonic::body::Body> {
+    let left = CallerLeft::default();
+    call.extensions_mut().insert(left.clone());
+    let mut response = pin!(routes.oneshot(call));
+    tokio::select! {
+        biased;
+        Ok(response) = &mut response => return response,
+        _ = poll_fn(|context| respond.poll_reset(context)) => left.0.cancel(),
+    }
+    let Ok(response) = response.await;
+    response
+}
+
+async fn discard(mut body: IncomingBody) {
+    while let Some(Ok(_)) = body.frame().await {}
+}

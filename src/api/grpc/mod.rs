@@ -1,0 +1,16 @@
+//! The gRPC port: a tonic server with `ShouldRateLimit`, health and reflection.
+//!
+//! Connections are h2's own, so that the common call can take a shortcut round tonic, which saves
+//! a fifth of its time. Every other call is carried to tonic's routes.
+
+mod bridge;
+mod connection;
+mod convert;
+mod general;
+pub mod proto;
+mod service;
+mod shortcut;
+mod wire;
+
+pub(crate) use connection::GrpcApi;
+pub use wire::{SHOULD_RATE_LIMIT_PATH, frame};

@@ -1,0 +1,7 @@
+//! `/json`: `ShouldRateLimit` over plain HTTP, in the JSON mapping of proto3.
+
+mod endpoint;
+mod request;
+
+pub(crate) use endpoint::HttpApi;
+pub use request::request_from_json;

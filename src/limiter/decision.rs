@@ -1,0 +1,281 @@
+//! From a plan and its readings to the verdict. There is no clock and no I/O here.
+
+use std::cmp::Reverse;
+use std::ops::Range;
+
+use serde_json::{Map, Value};
+
+use super::answer::Answer;
+use super::plan::{Match, Origin, Plan};
+use super::request::Descriptor;
+use super::verdict::{Refusal, Standing, Status, Verdict};
+use crate::algorithm::Admission;
+use crate::model::Role;
+use crate::model::clock::Micros;
+use crate::store::Charge;
+
+/// A plan with a reading for each charge. Callers get its verdict; metrics and replays count its
+/// charges.
+pub(crate) struct Decision<'a, 'p> {
+    pub plan: &'a Plan<'p>,
+    readings: &'a [Answer],
+    admission: Admission,
+    /// The whole service is in shadow mode, so no rule is enforced.
+    shadow_mode: bool,
+}
+
+/// One charge of a decision, with everything that belongs to it.
+pub(crate) struct Decided<'a, 'p> {
+    pub charge: &'a Charge,
+    pub origin: Origin<'p>,
+    pub descriptor: &'a Descriptor,
+    pub matched: &'a Match<'p>,
+    pub reading: &'a Answer,
+    pub outcome: Outcome,
+}
+
+/// What became of one charge, as the `outcome` label of the metrics tells it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Outcome {
+    Allowed,
+    Denied,
+    /// It had room, but another rule refused the request.
+    DeniedElsewhere,
+    /// It would have refused the request, were it enforced.
+    ShadowDenied,
+    /// It is a quota without room, while another had some.
+    QuotaExhausted,
+    Refunded,
+}
+
+impl Outcome {
+    pub(crate) const NAMES: [&str; 6] = [
+        "allowed",
+        "denied",
+        "denied_elsewhere",
+        "shadow_denied",
+        "quota_exhausted",
+        "refunded",
+    ];
+}
+
+impl<'a, 'p> Decision<'a, 'p> {
+    pub(crate) fn new(plan: &'a Plan<'p>, readings: &'a [Answer], shadow_mode: bool) -> Self {
+        let charges = plan.charges.iter().zip(readings);
+        let admission = Admission::of(charges.map(|(charge, reading)| charge.vote(reading.fits())));
+        Self {
+            plan,
+            readings,
+            admission,
+            shadow_mode,
+        }
+    }
+
+    /// Whether the limits admit the request. In shadow mode it passes even if they do not.
+    pub(crate) fn is_admitted(&self) -> bool {
+        self.admission.admitted
+    }
+
+    pub(crate) fn charges(&self) -> impl Iterator<Item = Decided<'a, 'p>> {
+        let plan = self.plan;
+        plan.charges
+            .iter()
+            .enumerate()
+            .map(move |(index, charge)| Decided {
+                charge,
+                origin: plan.origins[index],
+                descriptor: &plan.request.descriptors[charge.descriptor],
+                matched: &plan.matches[charge.descriptor],
+                reading: &self.readings[index],
+                outcome: self.outcome(charge, self.readings[index].fits()),
+            })
+    }
+
+    fn outcome(&self, charge: &Charge, fits: bool) -> Outcome {
+        let request_passes = self.admission.admitted || self.shadow_mode;
+        if !charge.terms.needs_room() {
+            Outcome::Refunded
+        } else if fits && request_passes {
+            Outcome::Allowed
+        } else if fits {
+            Outcome::DeniedElsewhere
+        } else if charge.role == Role::Quota && !self.admission.quotas_exhausted {
+            Outcome::QuotaExhausted
+        } else if charge.role == Role::Shadow || self.shadow_mode {
+            Outcome::ShadowDenied
+        } else {
+            Outcome::Denied
+        }
+    }
+
+    pub(crate) fn verdict(&self) -> Verdict {
+        let statuses = self.statuses();
+        let mut verdict = Verdict {
+            metadata: self.metadata(&statuses),
+            statuses,
+            ..Verdict::default()
+        };
+        if self.admission.admitted {
+            verdict.headline = tightest_with_room(&verdict.statuses);
+            verdict.delay = self.delay();
+        } else {
+            self.refuse(&mut verdict);
+        }
+        if self.shadow_mode {
+            verdict.refusal = None;
+            verdict.headline = None;
+            verdict.delay = 0;
+        }
+        verdict
+    }
+
+    fn statuses(&self) -> Vec<Status> {
+        let mut statuses = vec![Status::NoLimit; self.plan.request.descriptors.len()];
+        for (status, matched) in statuses.iter_mut().zip(&self.plan.matches) {
+            if matched.unlimited.is_some() {
+                *status = Status::Unlimited;
+            }
+        }
+        for (index, charge) in self.plan.charges.iter().enumerate() {
+            let Some(standing) = self.standing(index) else {
+                continue;
+            };
+            let status = &mut statuses[charge.descriptor];
+            if status
+                .standing()
+                .is_none_or(|shown| standing.is_tighter_than(shown))
+            {
+                *status = Status::Limited(standing);
+            }
+        }
+        statuses
+    }
+
+    /// `None` for a charge that passed without a look at its counter.
+    fn standing(&self, index: usize) -> Option<Standing> {
+        let charge = &self.plan.charges[index];
+        let limit = &charge.terms.limit;
+        let exhausted = !self.readings[index].fits();
+        let (remaining, reset_after) = if exhausted {
+            (0, self.retry_after(index).max(1))
+        } else {
+            let reading = self.readings[index].reading()?;
+            let counter = reading.snapshot;
+            (
+                counter.remaining(limit, reading.now),
+                counter.reset_after(limit, reading.now),
+            )
+        };
+        Some(Standing {
+            limit: limit.clone(),
+            name: self.plan.origins[index].name().to_owned(),
+            role: charge.role,
+            exhausted,
+            remaining,
+            reset_after,
+        })
+    }
+
+    /// The request waits for its turn in every leaky bucket that it went into.
+    fn delay(&self) -> Micros {
+        let mut longest = 0;
+        for (index, charge) in self.plan.charges.iter().enumerate() {
+            let queues = self.admission.spends(index) && charge.role != Role::Shadow;
+            if queues && let Some(reading) = self.readings[index].reading() {
+                longest = longest.max(charge.terms.delay(reading.snapshot));
+            }
+        }
+        longest
+    }
+
+    /// Names the limit that stands in the way longest, and the wait until the whole request passes.
+    fn refuse(&self, verdict: &mut Verdict) {
+        // A limit that had room counts toward the wait too: if it records refused costs, this
+        // very refusal may have used it up.
+        let waits = self.must_have_room().map(|index| self.retry_after(index));
+        let retry_after = waits.fold(1, u64::max);
+        let refusing = self
+            .must_have_room()
+            .filter(|index| !self.readings[*index].fits());
+        let blamed = refusing.min_by_key(|index| Reverse(self.retry_after(*index)));
+        let blamed = blamed.or(self.must_have_room().next()).unwrap_or_default();
+
+        let descriptor = self.plan.charges[blamed].descriptor;
+        // Envoy makes its own Retry-After from the statuses.
+        if let Status::Limited(standing) = &mut verdict.statuses[descriptor] {
+            standing.reset_after = retry_after;
+        }
+        verdict.headline = Some(descriptor);
+        verdict.refusal = Some(Refusal {
+            rule: self.plan.origins[blamed].label().to_owned(),
+            retry_after: Some(retry_after),
+        });
+    }
+
+    /// The charges that a retry needs room on: all that are enforced, and since one quota with room
+    /// is enough, those of the quota that has room first.
+    fn must_have_room(&self) -> impl Iterator<Item = usize> {
+        let wait_for_all =
+            |charges: &Range<usize>| charges.clone().map(|index| self.retry_after(index)).max();
+        let soonest_quota = self.descriptors_with(Role::Quota).min_by_key(wait_for_all);
+        self.descriptors_with(Role::Enforced)
+            .chain(soonest_quota)
+            .flatten()
+    }
+
+    /// For each descriptor with this role, the indices of its charges.
+    fn descriptors_with(&self, role: Role) -> impl Iterator<Item = Range<usize>> {
+        let by_descriptor = self
+            .plan
+            .charges
+            .chunk_by(|left, right| left.descriptor == right.descriptor);
+        let mut end = 0;
+        by_descriptor.filter_map(move |charges| {
+            let start = end;
+            end += charges.len();
+            (charges[0].role == role).then_some(start..end)
+        })
+    }
+
+    fn retry_after(&self, index: usize) -> Micros {
+        self.readings[index].retry_after(&self.plan.charges[index].terms)
+    }
+
+    fn metadata(&self, statuses: &[Status]) -> Option<Map<String, Value>> {
+        let mut merged = None;
+        for (matched, status) in self.plan.matches.iter().zip(statuses) {
+            let passed = match status {
+                Status::NoLimit => false,
+                Status::Unlimited => true,
+                Status::Limited(standing) => standing.role == Role::Shadow || !standing.exhausted,
+            };
+            let metadata = matched.node.and_then(|node| node.metadata.as_deref());
+            if passed && let Some(metadata) = metadata {
+                merge(merged.get_or_insert_default(), metadata);
+            }
+        }
+        merged
+    }
+}
+
+/// The descriptor that has least left, among those that have room and are not in shadow mode.
+fn tightest_with_room(statuses: &[Status]) -> Option<usize> {
+    let left = statuses.iter().enumerate().filter_map(|(index, status)| {
+        let standing = status.standing()?;
+        let may_be_shown = standing.role != Role::Shadow && !standing.exhausted;
+        may_be_shown.then_some((standing.remaining, index))
+    });
+    left.min().map(|(_, index)| index)
+}
+
+fn merge(earlier: &mut Map<String, Value>, later: &Map<String, Value>) {
+    for (key, value) in later {
+        match (earlier.get_mut(key), value) {
+            (Some(Value::Object(earlier)), Value::Object(later)) => merge(earlier, later),
+            (Some(_), _) => {}
+            (None, _) => {
+                earlier.insert(key.clone(), value.clone());
+            }
+        }
+    }
+}

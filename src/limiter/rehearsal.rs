@@ -1,0 +1,40 @@
+//! Decides requests as the service would, but on counters of its own and at a time that is given.
+
+use super::answer::{Answer, Answers};
+use super::decision::Decision;
+use super::plan::Plan;
+use super::request::Request;
+use crate::model::clock::Micros;
+use crate::policy::Policy;
+use crate::store::{MemorySettings, MemoryStore};
+
+/// The simulator's limiter. It touches no metric, and it holds no call for its delay.
+pub(crate) struct Rehearsal {
+    pub store: MemoryStore,
+}
+
+impl Rehearsal {
+    pub(crate) fn new(max_counters: usize) -> Self {
+        Self {
+            store: MemoryStore::new(&MemorySettings { max_counters }),
+        }
+    }
+
+    /// Returns what `read` makes of the decision, such as its verdict.
+    pub(crate) fn decide<T>(
+        &self,
+        policy: &Policy,
+        request: &Request,
+        now: Micros,
+        read: impl FnOnce(&Decision) -> T,
+    ) -> T {
+        let plan = Plan::new(policy, request, false);
+        let readings: Answers = self
+            .store
+            .decide(&plan.charges, now)
+            .into_iter()
+            .map(Answer::from)
+            .collect();
+        read(&Decision::new(&plan, &readings, false))
+    }
+}

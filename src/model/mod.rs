@@ -1,0 +1,12 @@
+//! The few nouns that every other layer shares.
+
+pub mod clock;
+mod entry;
+mod role;
+mod secret;
+pub(crate) mod text;
+pub(crate) mod throttle;
+
+pub use entry::Entry;
+pub use role::Role;
+pub use secret::Secret;

@@ -1,0 +1,52 @@
+//! TLS toward a gRPC server: a control plane, or the service that a command calls.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use rustls::pki_types::PrivateKeyDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::{ClientConfig, RootCertStore};
+use serde::{Deserialize, Serialize};
+use tokio_rustls::TlsConnector;
+
+use super::crypto::{certificates, provider, read};
+
+/// PEM files, read again on each connect. Naming any turns TLS on.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ClientTls {
+    pub enabled: bool,
+    /// Trusted instead of the system's authorities.
+    pub ca_file: Option<PathBuf>,
+    pub cert_file: Option<PathBuf>,
+    pub key_file: Option<PathBuf>,
+    /// The name that the server's certificate must have, if not its host's.
+    pub server_name: Option<String>,
+}
+
+impl ClientTls {
+    /// Reads the files. `None` without TLS.
+    pub(crate) fn connector(&self, alpn: &[u8]) -> Result<Option<TlsConnector>> {
+        if *self == Self::default() {
+            return Ok(None);
+        }
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(match &self.ca_file {
+            Some(file) => certificates(&read(file)?)?,
+            None => rustls_native_certs::load_native_certs().certs,
+        });
+        let builder = ClientConfig::builder_with_provider(provider().into())
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(roots);
+        let mut config = match (&self.cert_file, &self.key_file) {
+            (Some(cert), Some(key)) => {
+                let key = PrivateKeyDer::from_pem_slice(&read(key)?)?;
+                builder.with_client_auth_cert(certificates(&read(cert)?)?, key)?
+            }
+            (None, None) => builder.with_no_client_auth(),
+            _ => bail!("a client certificate and its key must be given together"),
+        };
+        config.alpn_protocols = vec![alpn.to_vec()];
+        Ok(Some(Arc::new(config).into()))
+    }
+}

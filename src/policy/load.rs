@@ -1,0 +1,38 @@
+//! From files to a policy: read, parse, compile.
+
+use super::compile::compile;
+use super::defaults::Defaults;
+use super::diagnostic::Diagnostics;
+use super::files::{self, Source, SourceFile};
+use super::loaded::Loaded;
+use super::read;
+use super::tree::Policy;
+
+impl Policy {
+    pub fn load(source: &Source, defaults: &Defaults) -> Loaded {
+        let mut diagnostics = Diagnostics::default();
+        let files = source.read(&mut diagnostics);
+        Self::from_files(&files, defaults, diagnostics)
+    }
+
+    /// Loads one file's text.
+    pub fn parse(text: &str, defaults: &Defaults) -> Loaded {
+        let file = SourceFile {
+            name: "policy.yaml".into(),
+            bytes: text.into(),
+        };
+        Self::from_files(&[file], defaults, Diagnostics::default())
+    }
+
+    pub fn from_files(
+        files: &[SourceFile],
+        defaults: &Defaults,
+        mut diagnostics: Diagnostics,
+    ) -> Loaded {
+        let specs = files
+            .iter()
+            .filter_map(|file| read::file(file, &mut diagnostics))
+            .collect();
+        compile(specs, defaults, files::version(files), diagnostics)
+    }
+}

@@ -1,0 +1,89 @@
+//! The life of the process, from its first policy to its exit.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use axum::Router;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::Notify;
+
+use super::server::{Addresses, Parts, Server};
+use super::settings::Settings;
+use crate::feed::Feed;
+use crate::limiter::{Engine, Meters};
+use crate::model::clock::Clock;
+use crate::net::Address;
+use crate::policy::Policy;
+use crate::telemetry::{Metrics, Traces};
+
+/// What the service is started with, beyond its settings.
+pub(crate) struct Launch {
+    /// The text of a policy that never changes, instead of the one that the settings name.
+    pub fixed_policy: Option<&'static str>,
+    pub metrics: Metrics,
+    pub meters: Meters,
+    /// Makes what `http.debug_address` serves.
+    pub debug_routes: fn(Arc<Engine>) -> Router,
+    /// It is called once the ports are open.
+    pub announce: fn(&Addresses) -> Result<()>,
+}
+
+/// Returns after a signal has stopped the service.
+pub(crate) async fn run(settings: Settings, launch: Launch) -> Result<()> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut hangup = signal(SignalKind::hangup())?;
+
+    let traces = Traces::start_exporting(&settings.service.tracing)?;
+    let (policy, feed) = match launch.fixed_policy {
+        Some(text) => Feed::fixed(Policy::parse(text, &settings.defaults))?,
+        None => Feed::open(&settings.service.policy, settings.defaults)?,
+    };
+    let engine = Engine::start(policy, settings.engine, launch.meters, Clock::default()).await?;
+    let parts = Parts {
+        engine: engine.clone(),
+        metrics: Arc::new(launch.metrics),
+        traces: traces.clone(),
+        debug_routes: (launch.debug_routes)(engine.clone()),
+    };
+    let server = Server::start(&settings.service, parts).await?;
+    log_listening(&server.addresses, &engine);
+    (launch.announce)(&server.addresses)?;
+
+    let reload_now = Arc::new(Notify::new());
+    tokio::spawn(feed.run(engine.clone(), reload_now.clone()));
+    tokio::spawn(async move {
+        while hangup.recv().await.is_some() {
+            reload_now.notify_one();
+        }
+    });
+
+    let withdraw_on_sigterm = async {
+        terminate.recv().await;
+        tracing::info!("stopping");
+        server.withdraw().await;
+    };
+    tokio::select! {
+        () = withdraw_on_sigterm => {}
+        // SIGINT comes from a person, who should not have to wait for proxies.
+        _ = interrupt.recv() => {}
+    }
+    server.drain().await;
+    if let Some(traces) = traces {
+        tokio::task::spawn_blocking(move || traces.flush()).await?;
+    }
+    Ok(())
+}
+
+fn log_listening(addresses: &Addresses, engine: &Engine) {
+    let unless_off = |address: &Address| (*address != Address::Off).then(|| address.to_string());
+    tracing::info!(
+        grpc = %addresses.grpc,
+        http = %addresses.http,
+        admin = %addresses.admin,
+        metrics = unless_off(&addresses.metrics),
+        debug = unless_off(&addresses.debug),
+        store = engine.describe_store(),
+        "listening"
+    );
+}

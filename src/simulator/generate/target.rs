@@ -1,0 +1,102 @@
+//! The gateways that a limit can be written for.
+
+use anyhow::{Result, ensure};
+use serde::Serialize;
+
+use super::configuration::{Configuration, File};
+use super::site::Site;
+use super::{envoy, nginx, redis_cell};
+use crate::algorithm::{Algorithm, Limit};
+use crate::model::text::quoted;
+use crate::simulator::Allowance;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Target {
+    /// A policy, and an Envoy that asks Penstock
+    #[value(alias = "envoy")]
+    Penstock,
+    /// Envoy's local rate limit
+    EnvoyLocal,
+    /// NGINX's limit_req
+    Nginx,
+    /// redis-cell's CL.THROTTLE
+    RedisCell,
+}
+
+impl Target {
+    pub(crate) const ALL: [Self; 4] = [
+        Self::Penstock,
+        Self::EnvoyLocal,
+        Self::Nginx,
+        Self::RedisCell,
+    ];
+
+    pub(crate) fn generate(
+        self,
+        allowance: &Allowance,
+        algorithm: Algorithm,
+        site: &Site,
+    ) -> Result<Configuration> {
+        let limit = allowance.usable_under(algorithm)?;
+        if let Some(header) = &site.header {
+            let is_plain = !header.is_empty()
+                && header
+                    .bytes()
+                    .all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+            ensure!(
+                is_plain,
+                "the header name {} may hold only letters, digits and hyphens",
+                quoted(header)
+            );
+        }
+        let mut configuration = match self {
+            Self::Penstock => envoy::with_penstock(&limit, site),
+            Self::EnvoyLocal => envoy::local(&limit, site)?,
+            Self::Nginx => nginx::limit_req(&limit, site),
+            Self::RedisCell => redis_cell::throttle(&limit)?,
+        };
+        let unused_burst = (limit.capacity != allowance.capacity()).then(|| {
+            format!(
+                "A {algorithm} has no burst, so the capacity is the limit, {}.",
+                limit.count
+            )
+        });
+        configuration.notes.splice(
+            0..0,
+            self.algorithm_note(&limit).into_iter().chain(unused_burst),
+        );
+        let notes: String = configuration
+            .notes
+            .iter()
+            .map(|note| format!("# Note: {note}\n"))
+            .collect();
+        for (index, File { name, text }) in configuration.files.iter_mut().enumerate() {
+            *text = format!(
+                "# {name}: {limit}\n{}{text}",
+                if index == 0 { &notes } else { "" }
+            );
+        }
+        Ok(configuration)
+    }
+
+    fn algorithm_note(self, limit: &Limit) -> Option<String> {
+        match (self, limit.algorithm) {
+            (Self::Penstock, _) | (_, Algorithm::Gcra | Algorithm::TokenBucket) => None,
+            (Self::Nginx, Algorithm::LeakyBucket) => None,
+            (_, Algorithm::LeakyBucket) => Some(
+                "Not exact: the same requests pass, but at once. This target cannot delay them."
+                    .to_owned(),
+            ),
+            (
+                _,
+                window @ (Algorithm::FixedWindow
+                | Algorithm::SlidingWindowLog
+                | Algorithm::SlidingWindowCounter),
+            ) => Some(format!(
+                "Not exact: this target has no {window}. Its bucket admits up to {} in one period.",
+                limit.capacity + limit.count - 1
+            )),
+        }
+    }
+}
