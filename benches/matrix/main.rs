@@ -1,9 +1,12 @@
-//! Measures the whole service on loopback, and prints `docs/benchmarks.md`. Run it with `scripts/bench`.
+//! Measures the whole service on loopback, and prints `docs/benchmarks.md`. Run it with
+//! `scripts/bench`.
 #![allow(clippy::unwrap_used, reason = "a benchmark fails by panicking")]
 
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
+mod flood;
+mod outages;
 mod peer;
 mod policies;
 mod scaling;
@@ -18,7 +21,7 @@ use self::stage::{Sample, Stage};
 
 type Section = fn(&Matrix);
 
-const SECTIONS: [(&str, Section); 10] = [
+const SECTIONS: [(&str, Section); 11] = [
     ("peer", peer::compare),
     ("algorithms", scaling::algorithms),
     ("stores", scaling::stores),
@@ -27,8 +30,9 @@ const SECTIONS: [(&str, Section); 10] = [
     ("callers", scaling::callers),
     ("rules", scaling::rules),
     ("background", strain::background_work),
-    ("outage", strain::outage),
-    ("overload", strain::overload),
+    ("outage", outages::outage),
+    ("overload", outages::overload),
+    ("new-callers", strain::new_callers),
 ];
 
 #[derive(Parser)]

@@ -69,7 +69,8 @@ impl RuleKind {
             .replace("{ip}", &address)
     }
 
-    /// A rule for each of the first callers, and one for the rest, so that the counters are as many at any size.
+    /// A rule for each of the first callers, and one for the rest, so that the counters are as many
+    /// at any size.
     pub fn policy(self, rules: u32) -> String {
         let selector = |caller| match self {
             Self::Exact => format!("value: {}", self.value(caller)),

@@ -1,18 +1,19 @@
 //! Sets up a service and its store, loads it with `penstock bench`, and reads what that cost.
 
 use std::cell::Cell;
-use std::io::{Read, Write};
-use std::net::{TcpListener, TcpStream};
+
 use std::path::Path;
 use std::process::Command;
-use std::sync::mpsc;
-use std::time::{Duration, Instant};
+
+use std::time::Duration;
 
 use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::policies::KEYS;
-use crate::support::{Cluster, Penstock, Process, Redis, free_port, run, wait_for_port};
+use crate::support::{
+    Cluster, Penstock, Process, Redis, delaying_relay, free_port, run, wait_for_port,
+};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Store {
@@ -187,7 +188,8 @@ impl Stage {
             .unwrap()
     }
 
-    /// The service's CPU time, that of Redis, and the degraded answers. Reading the last costs CPU, and is left out.
+    /// The service's CPU time, that of Redis, and the degraded answers. Reading the last costs CPU,
+    /// and is left out.
     fn totals(&self) -> [f64; 3] {
         let service = || {
             self.replicas
@@ -238,36 +240,4 @@ fn start_store(store: Store) -> (Vec<Redis>, String) {
         redis.port
     };
     (vec![redis], format!("redis://127.0.0.1:{port}"))
-}
-
-/// Holds whatever goes toward `port` for `delay`.
-fn delaying_relay(port: u16, delay: Duration) -> u16 {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let own_port = listener.local_addr().unwrap().port();
-    std::thread::spawn(move || {
-        for client in listener.incoming().map(Result::unwrap) {
-            let Ok(server) = TcpStream::connect(("127.0.0.1", port)) else {
-                return;
-            };
-            [&client, &server]
-                .iter()
-                .for_each(|socket| socket.set_nodelay(true).unwrap());
-            let (mut from_client, mut from_server) =
-                (client.try_clone().unwrap(), server.try_clone().unwrap());
-            let ((held, due), mut buffer) = (mpsc::channel(), vec![0; 1 << 16]);
-            std::thread::spawn(move || std::io::copy(&mut from_server, &mut &client));
-            std::thread::spawn(move || {
-                while let Ok(length @ 1..) = from_client.read(&mut buffer) {
-                    let _ = held.send((Instant::now() + delay, buffer[..length].to_vec()));
-                }
-            });
-            std::thread::spawn(move || {
-                due.iter().try_for_each(|(at, bytes): (Instant, Vec<u8>)| {
-                    std::thread::sleep(at.saturating_duration_since(Instant::now()));
-                    (&server).write_all(&bytes)
-                })
-            });
-        }
-    });
-    own_port
 }

@@ -1,14 +1,14 @@
-//! Floods, background work, outages and overload.
+//! Floods of one caller and of new ones, and background work.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::policies::{ROOMY, RuleKind, tight, with_user_limit};
 use crate::stage::{Stage, Store};
-use crate::support::wait_until;
-use crate::{Matrix, SPEED_COLUMNS, descriptors, median, rounded, row, table};
+
+use crate::{Matrix, SPEED_COLUMNS, row, table};
 
 /// Does `chore` once in each `interval` while `work` runs.
 fn alongside<T>(interval: Duration, mut chore: impl FnMut() + Send, work: impl FnOnce() -> T) -> T {
@@ -82,116 +82,7 @@ pub fn background_work(matrix: &Matrix) {
     );
 }
 
-pub fn outage(matrix: &Matrix) {
-    let note = "10,000 calls a second with a 20 ms deadline, for 4 s. Redis fails after the first second, and returns after the run.";
-    table(
-        "Redis outages",
-        note,
-        &[&[
-            "Redis is",
-            "Answered in time",
-            "p99 (ms)",
-            "Deciding again after (s)",
-        ]],
-    );
-    for (name, signal) in [
-        ("Frozen", Signal::STOP),
-        ("Killed, and restarted empty", Signal::KILL),
-    ] {
-        let run = |_| {
-            let mut stage = Stage::penstock(Store::Redis, &with_user_limit(ROOMY), &[]);
-            let send = signaller(&stage.redis[0].process);
-            let sample = alongside(
-                Duration::from_secs(1),
-                move || send(signal),
-                || stage.load("--rate 10000 --timeout 20ms --duration 4s --depth 256"),
-            );
-            if signal == Signal::STOP {
-                stage.redis[0].process.signal(Signal::CONT)
-            } else {
-                stage.redis[0].restart()
-            }
-            let back = Instant::now();
-            wait_until("Redis decides again", || {
-                stage.metric("penstock_redis_open_breakers") == 0.0
-            });
-            [
-                100.0 * (1.0 - (sample.get("late") + sample.get("unsent")) / 40_000.0),
-                sample.get("p99_us") / 1e3,
-                back.elapsed().as_secs_f64(),
-            ]
-        };
-        let runs: Vec<_> = (0..matrix.runs).map(run).collect();
-        let [in_time, p99, recovery] =
-            [0, 1, 2].map(|index| median(runs.iter().map(|run| run[index])));
-        row(
-            &[name],
-            &[
-                format!("{in_time:.2}%"),
-                format!("{p99:.2}"),
-                format!("{recovery:.2}"),
-            ],
-        );
-    }
-}
-
-pub fn overload(matrix: &Matrix) {
-    let note = "Calls of 10 descriptors at twice the rate that can be decided, for 5 s, with a 20 ms deadline. Each caller \
-        sends 20 calls against a limit of 10. In the second row the load itself falls behind too, and that counts as late.";
-    table(
-        "Overload",
-        note,
-        &[&[
-            "Bottleneck",
-            "Offered/s",
-            "Decided by Redis",
-            "Late",
-            "Excess admissions",
-            "Resident memory (MB)",
-        ]],
-    );
-    for (bottleneck, store) in [
-        ("Redis, 4 ms away", Store::DistantRedis(4)),
-        ("The machine's cores", Store::Redis),
-    ] {
-        let capacity = matrix.samples(
-            &Stage::penstock(store, &with_user_limit(ROOMY), &[]),
-            &descriptors(10),
-        );
-        let rate = 2.0 * median(capacity.iter().map(|sample| sample.get("per_second")));
-        let (calls, callers) = (5.0 * rate, (rate / 4.0).floor());
-        let load = format!(
-            "{} --rate {rate} --duration 5s --timeout 20ms --depth 1000",
-            descriptors(10)
-        );
-        let run = |_| {
-            let stage = Stage::penstock(store, &tight(10), &[]);
-            let sample = stage.load(&format!(
-                "{load} --callers {callers} --distribution sequential"
-            ));
-            let [late, unsent, allowed] =
-                ["late", "unsent", "allowed"].map(|field| sample.get(field));
-            let shares = [
-                (calls - unsent - sample.degraded) / calls,
-                (late + unsent) / calls,
-                allowed / (10.0 * callers) - 1.0,
-            ];
-            (shares, stage.resident_bytes())
-        };
-        let runs: Vec<_> = (0..matrix.runs).map(run).collect();
-        let shares = [0, 1, 2].map(|index| {
-            format!(
-                "{:.1}%",
-                100.0 * median(runs.iter().map(|run| run.0[index]))
-            )
-        });
-        let memory = format!("{:.0}", median(runs.iter().map(|run| run.1)) / 1e6);
-        row(
-            &[bottleneck, &rounded(rate)],
-            &[&shares[..], &[memory]].concat(),
-        );
-    }
-
+pub fn new_callers(_: &Matrix) {
     let note = "One run on the memory store, at its default bound of 2 million counters. 1,000 callers are refused before the flood.";
     table(
         "Ten million new callers",

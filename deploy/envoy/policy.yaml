@@ -6,4 +6,4 @@ descriptors:
   - key: api_key
     rate_limit: {name: per-key, unit: minute, requests_per_unit: 20, burst: 5}
   - key: chat_tokens
-    rate_limit: {name: chat-tokens, unit: hour, requests_per_unit: 1000}
+    rate_limit: {name: chat-tokens, unit: hour, requests_per_unit: 1000, cost: reported}

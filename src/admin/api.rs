@@ -1,4 +1,5 @@
-//! The admin API. Values from requests may be credentials, so they go out shortened unless `reveal` is set.
+//! The admin API. Values from requests may be credentials, so they go out shortened unless `reveal`
+//! is set.
 
 use std::sync::Arc;
 
@@ -72,8 +73,8 @@ async fn policy(State(limiter): State<Arc<Limiter>>) -> Json<PolicyView> {
     let policy = engine.policy();
     Json(PolicyView {
         version: policy.version().to_owned(),
-        store: engine.describe_store(),
-        store_failing: engine.store_is_failing(),
+        store: engine.storage.describe(),
+        store_failing: engine.storage.is_failing(),
         domains: policy
             .domains()
             .iter()

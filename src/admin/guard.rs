@@ -31,7 +31,8 @@ impl Guard {
                 .map(|value| value.to_str().unwrap_or_default())
         };
         let host = text("host").unwrap_or_default();
-        // A page that rebinds its own name to this address passes for same-origin, but it has no token.
+        // A page that rebinds its own name to this address passes for same-origin, but it has no
+        // token.
         if self.0.is_none() && !is_loopback(host) {
             return Err(Problem(
                 StatusCode::FORBIDDEN,

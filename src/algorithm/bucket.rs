@@ -1,6 +1,7 @@
 //! GCRA, token bucket and leaky bucket: a level that drains at `count` units in each period.
 //!
-//! The state is the level rather than GCRA's arrival time, so that usage survives a change of limit.
+//! The state is the level rather than GCRA's arrival time, so that usage survives a change of
+//! limit.
 
 use super::limit::Limit;
 use super::wide::{mul_div, saturate};

@@ -1,118 +1,229 @@
-//! A counter is two ledgers, because a descriptor's own cost has two uses that look alike on the wire.
-//!
-//! `used` holds what was admitted, and judges calls that bring their own cost: under lasting overload the configured
-//! rate still gets through. `reported` also takes such a cost when it is refused, and judges every other call: a
-//! caller who reports more than it had left is refused at its next check.
+//! One caller's usage of one limit, under any algorithm.
 
-use super::ledger::Ledger;
+use smallvec::{SmallVec, smallvec};
+
+use super::bucket::Bucket;
+use super::fixed_window::FixedWindow;
 use super::limit::{Algorithm, Limit};
-use super::snapshot::Snapshot;
-use super::terms::{Action, Terms};
+use super::sliding_counter::SlidingCounter;
+use super::sliding_log::SlidingLog;
+use super::snapshot::{Snapshot, View};
+use super::terms::{Action, Stamp, Terms};
 use crate::model::clock::Micros;
 
-const USED: usize = 0;
+/// [`Counter::newest`] gives the units of a long log in at most so many pieces.
+const MOST_PIECES: usize = 8;
 
 #[derive(Clone, Debug)]
-pub struct Counter(Ledgers);
+pub struct Counter(State);
 
 #[derive(Clone, Debug)]
-enum Ledgers {
-    Same(Ledger),
-    /// `used`, then `reported`.
-    Apart(Box<[Ledger; 2]>),
+enum State {
+    Bucket(Bucket),
+    Fixed(FixedWindow),
+    Sliding(SlidingCounter),
+    Log(Box<SlidingLog>),
+}
+
+/// So many units, with the time that they belong to.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Usage {
+    pub units: u64,
+    pub stamp: Stamp,
 }
 
 impl Counter {
     pub fn new(algorithm: Algorithm) -> Self {
-        Self(Ledgers::Same(Ledger::new(algorithm)))
+        Self::from_snapshot(algorithm, Snapshot::default(), 0)
     }
 
-    fn ledgers(&self) -> &[Ledger] {
-        match &self.0 {
-            Ledgers::Same(ledger) => std::slice::from_ref(ledger),
-            Ledgers::Apart(both) => &both[..],
-        }
+    /// Goes on from where another store's counter stood.
+    ///
+    /// A log's snapshot has only two of its times, so units may be held for longer than they would
+    /// be there. `may_stay` is that of the terms that the snapshot was taken for.
+    pub fn from_snapshot(algorithm: Algorithm, snapshot: Snapshot, may_stay: u64) -> Self {
+        Self(match algorithm {
+            Algorithm::Gcra | Algorithm::TokenBucket | Algorithm::LeakyBucket => {
+                State::Bucket(snapshot.bucket())
+            }
+            Algorithm::FixedWindow => State::Fixed(snapshot.fixed_window()),
+            Algorithm::SlidingWindowCounter => State::Sliding(snapshot.sliding_counter()),
+            Algorithm::SlidingWindowLog => {
+                State::Log(Box::new(SlidingLog::from_summary(snapshot.log(), may_stay)))
+            }
+        })
     }
 
-    fn ledgers_mut(&mut self) -> &mut [Ledger] {
-        match &mut self.0 {
-            Ledgers::Same(ledger) => std::slice::from_mut(ledger),
-            Ledgers::Apart(both) => &mut both[..],
-        }
-    }
-
-    /// The ledger that judges these terms.
+    /// The counter as of `now`, with what it takes to answer these terms.
     pub fn snapshot(&self, terms: &Terms, now: Micros) -> Snapshot {
-        let ledgers = self.ledgers();
-        ledgers[if terms.own { USED } else { ledgers.len() - 1 }].snapshot(
-            &terms.limit,
-            now,
-            terms.needed(),
-        )
+        self.view(&terms.limit, now, terms.may_stay()).snapshot()
     }
 
-    /// Carries out the terms, given whether their request was admitted. False if that leaves nothing to store.
-    pub fn record(&mut self, terms: &Terms, admitted: bool, now: Micros) -> bool {
-        let Terms { limit, cost, .. } = terms;
-        if *cost == 0 || !(admitted || terms.must_record()) {
+    fn view(&self, limit: &Limit, now: Micros, may_stay: u64) -> View {
+        match &self.0 {
+            State::Bucket(bucket) => View::Bucket(bucket.advanced(limit, now)),
+            State::Fixed(window) => View::Fixed(window.advanced(limit, now)),
+            State::Sliding(counter) => View::Sliding(counter.advanced(limit, now)),
+            State::Log(log) => View::Log(log.summary(limit, now, may_stay)),
+        }
+    }
+
+    /// The units in use, rounded up.
+    pub fn held(&self, limit: &Limit, now: Micros) -> u64 {
+        self.view(limit, now, u64::MAX).held(limit, now)
+    }
+
+    /// The wait until nothing is in use.
+    pub fn empty_after(&self, limit: &Limit, now: Micros) -> Micros {
+        self.view(limit, now, u64::MAX)
+            .snapshot()
+            .reset_after(limit, now)
+    }
+
+    /// Carries out the terms, given whether they are spent. False if they change nothing.
+    pub fn record(&mut self, terms: &Terms, spent: bool, now: Micros) -> bool {
+        if !terms.takes_effect(spent) {
             return false;
         }
-        let spares_used = terms.needs_room() && !admitted && !terms.always;
-        // An own cost stays reported when its charge is undone, as it would after a refusal.
-        let spares_reported = terms.own && matches!(terms.action, Action::GiveBack(_));
-        if (spares_used || spares_reported)
-            && let Ledgers::Same(ledger) = &self.0
-        {
-            self.0 = Ledgers::Apart(Box::new([ledger.clone(), ledger.clone()]));
-        }
-        // A log stays in order when the clock steps back.
-        let stamp = self
-            .ledgers()
-            .iter()
-            .filter_map(Ledger::log)
-            .fold(now, |stamp, log| stamp.max(log.newest()));
-        for (index, ledger) in self.ledgers_mut().iter_mut().enumerate() {
-            ledger.advance(limit, now);
-            match terms.action {
-                _ if (if index == USED {
-                    spares_used
-                } else {
-                    spares_reported
-                }) => {}
-                Action::Spend => ledger.add(limit, now, stamp, *cost),
-                Action::Refund => ledger.refund(limit, *cost),
-                Action::GiveBack(charged) => ledger.give_back(limit, *cost, charged),
-            }
-        }
-        if let Ledgers::Apart(both) = &self.0
-            && both[0] == both[1]
-        {
-            self.0 = Ledgers::Same(both[USED].clone());
+        let limit = &terms.limit;
+        match terms.action {
+            Action::Spend => self.add_up_to_ceiling(terms, Stamp::NOW, now),
+            Action::Record(stamp) => self.add_up_to_ceiling(terms, stamp, now),
+            Action::Refund => self.refund(limit, now, terms.cost),
+            Action::GiveBack(charged) => self.give_back(limit, now, terms.cost, charged),
         }
         true
     }
 
-    /// The wait until both ledgers are empty.
-    pub(crate) fn empty_after(&self, limit: &Limit, now: Micros) -> Micros {
-        self.ledgers()
-            .iter()
-            .map(|ledger| ledger.snapshot(limit, now, 0).reset_after(limit, now))
-            .fold(0, u64::max)
+    fn add_up_to_ceiling(&mut self, terms: &Terms, stamp: Stamp, now: Micros) {
+        let limit = &terms.limit;
+        let room = limit.ceiling().saturating_sub(self.held(limit, now));
+        self.add(
+            limit,
+            now,
+            Usage {
+                units: terms.cost.min(room),
+                stamp,
+            },
+        );
     }
 
-    /// Memory in use beyond the counter's own size.
-    pub(crate) fn heap_bytes(&self) -> usize {
-        let boxed = if let Ledgers::Apart(both) = &self.0 {
-            size_of_val(&**both)
-        } else {
-            0
+    /// Adds usage whatever the room, unless its time has passed out of the counter.
+    pub fn add(&mut self, limit: &Limit, now: Micros, Usage { units, stamp }: Usage) {
+        let Stamp(stamp) = stamp;
+        match self.advance(limit, now) {
+            State::Bucket(bucket) => bucket.whole += units,
+            State::Fixed(window) => {
+                if stamp >= window.ends {
+                    window.count += units;
+                }
+            }
+            State::Sliding(counter) => {
+                if let Some(count) = counter.count_of(limit, stamp) {
+                    *count += units;
+                }
+            }
+            State::Log(log) => {
+                let at = stamp.min(now);
+                if at + limit.period.micros() > now {
+                    log.add(at, units);
+                }
+            }
+        }
+    }
+
+    /// Takes from the current window, or from the newest entries, and stops at zero.
+    pub fn refund(&mut self, limit: &Limit, now: Micros, units: u64) {
+        match self.advance(limit, now) {
+            State::Bucket(bucket) => bucket.lower(limit, (units, 0)),
+            State::Fixed(window) => window.count = window.count.saturating_sub(units),
+            State::Sliding(counter) => counter.current = counter.current.saturating_sub(units),
+            State::Log(log) => log.refund(units),
+        }
+    }
+
+    /// Returns what is still held of the `units` whose charge left the counter as `charged`.
+    pub fn give_back(&mut self, limit: &Limit, now: Micros, units: u64, charged: Snapshot) {
+        match self.advance(limit, now) {
+            State::Bucket(bucket) => bucket.give_back(limit, units, charged.bucket()),
+            State::Fixed(window) => window.give_back(units, charged.fixed_window()),
+            State::Sliding(counter) => counter.give_back(limit, units, charged.sliding_counter()),
+            State::Log(log) => log.give_back(units, charged.log().newest),
+        }
+    }
+
+    /// Brings the state up to `now`, as every change needs first.
+    fn advance(&mut self, limit: &Limit, now: Micros) -> &mut State {
+        match &mut self.0 {
+            State::Bucket(bucket) => *bucket = bucket.advanced(limit, now),
+            State::Fixed(window) => *window = window.advanced(limit, now),
+            State::Sliding(counter) => *counter = counter.advanced(limit, now),
+            State::Log(log) => log.advance(limit, now),
+        }
+        &mut self.0
+    }
+
+    /// The last `at_most` units that went in, as far as they still count. The newest come first.
+    ///
+    /// Adding them to another counter gives it that usage.
+    pub fn newest(&mut self, limit: &Limit, now: Micros, at_most: u64) -> SmallVec<[Usage; 2]> {
+        let piece = |units, stamp| Usage {
+            units,
+            stamp: Stamp(stamp),
         };
-        boxed
-            + self
-                .ledgers()
-                .iter()
-                .filter_map(Ledger::log)
-                .map(|log| log.heap_bytes())
-                .sum::<usize>()
+        let mut pieces = match self.advance(limit, now) {
+            State::Bucket(bucket) => smallvec![Usage {
+                units: bucket.held(),
+                stamp: Stamp::NOW
+            }],
+            State::Fixed(window) => smallvec![piece(window.count, window.ends)],
+            State::Sliding(counter) => smallvec![
+                piece(counter.current, counter.starts),
+                piece(
+                    counter.previous,
+                    counter.starts.saturating_sub(limit.period.micros())
+                ),
+            ],
+            State::Log(log) => log
+                .newest_first()
+                .map(|(at, units)| piece(units, at))
+                .collect::<SmallVec<[Usage; 2]>>(),
+        };
+        let mut wanted = at_most;
+        pieces.retain(|piece| {
+            piece.units = piece.units.min(wanted);
+            wanted -= piece.units;
+            piece.units > 0
+        });
+        if pieces.len() <= MOST_PIECES {
+            return pieces;
+        }
+        // Joined entries take the latest of their times, so that no unit leaves too early.
+        let join = |entries: &[Usage]| Usage {
+            units: entries.iter().map(|entry| entry.units).sum(),
+            stamp: entries[0].stamp,
+        };
+        pieces
+            .chunks(pieces.len().div_ceil(MOST_PIECES))
+            .map(join)
+            .collect()
+    }
+
+    /// Until when a refund that is made `now` can still find the usage that it is for.
+    pub fn refundable_until(&self, limit: &Limit, now: Micros) -> Micros {
+        let period = limit.period.micros();
+        match self.view(limit, now, u64::MAX) {
+            View::Fixed(window) => window.ends,
+            View::Sliding(counter) => counter.starts + period,
+            View::Bucket(_) | View::Log(_) => now + period.max(self.empty_after(limit, now)),
+        }
+    }
+
+    /// The memory in use beyond the counter's own size.
+    pub fn heap_bytes(&self) -> usize {
+        match &self.0 {
+            State::Log(log) => log.heap_bytes(),
+            State::Bucket(_) | State::Fixed(_) | State::Sliding(_) => 0,
+        }
     }
 }

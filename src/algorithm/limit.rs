@@ -55,7 +55,7 @@ impl Algorithm {
     }
 
     /// Whether its capacity may differ from its count.
-    pub(crate) fn is_bucket(self) -> bool {
+    pub fn is_bucket(self) -> bool {
         match self {
             Self::Gcra | Self::TokenBucket | Self::LeakyBucket => true,
             Self::FixedWindow | Self::SlidingWindowLog | Self::SlidingWindowCounter => false,
@@ -116,9 +116,19 @@ impl Limit {
         whole.saturating_add(u64::from(rest > 0))
     }
 
-    /// The most that a ledger records, so that debt ends.
-    pub(super) fn ceiling(&self) -> u64 {
-        self.capacity + self.count
+    /// The most that a counter records.
+    ///
+    /// A fixed window's debt ends with the window, so only the arithmetic bounds it. Any other debt
+    /// stops at one period's limit, so that it ends too.
+    pub(crate) fn ceiling(&self) -> u64 {
+        match self.algorithm {
+            Algorithm::FixedWindow => 2 * MAX_COUNT,
+            Algorithm::Gcra
+            | Algorithm::TokenBucket
+            | Algorithm::LeakyBucket
+            | Algorithm::SlidingWindowLog
+            | Algorithm::SlidingWindowCounter => self.capacity + self.count,
+        }
     }
 }
 

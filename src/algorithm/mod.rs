@@ -8,7 +8,7 @@ mod admission;
 mod bucket;
 mod counter;
 mod fixed_window;
-mod ledger;
+
 mod limit;
 mod period;
 mod sliding_counter;
@@ -19,7 +19,8 @@ mod wide;
 
 pub(crate) use admission::{Admission, Vote};
 pub use counter::Counter;
+pub(crate) use counter::Usage;
 pub use limit::{Algorithm, Limit, MAX_COUNT, MAX_LOG_COUNT};
 pub use period::{Calendar, Period, Unit};
 pub(crate) use snapshot::Snapshot;
-pub use terms::{Action, Terms};
+pub use terms::{Action, Stamp, Terms};

@@ -64,7 +64,8 @@ impl Unit {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Period {
     micros: Micros,
-    /// The largest unit that it is a whole number of. Thirty days are a month only if they were written as one.
+    /// The largest unit that it is a whole number of. Thirty days are a month only if they were
+    /// written as one.
     unit: Option<Unit>,
 }
 

@@ -29,7 +29,8 @@ pub(super) struct LogSummary {
 }
 
 impl LogSummary {
-    /// When usage, now above `level`, is down to it. Only zero and the level that was asked about are known.
+    /// When usage, now above `level`, is down to it. Only zero and the level that was asked about
+    /// are known.
     pub(crate) fn falls_at(&self, limit: &Limit, level: u64) -> Micros {
         limit.period.micros()
             + if level == 0 {
@@ -41,6 +42,22 @@ impl LogSummary {
 }
 
 impl SlidingLog {
+    /// The log that holds its units longest, of all that could have this summary. `may_stay` is the
+    /// level that the summary was asked about.
+    pub(super) fn from_summary(summary: LogSummary, may_stay: u64) -> Self {
+        let mut log = Self::default();
+        let leaving_first = summary.held.saturating_sub(may_stay);
+        log.add(summary.blocking, leaving_first);
+        log.add(summary.newest, summary.held - leaving_first);
+        log
+    }
+
+    /// The time and the units of each entry, the newest first.
+    pub(super) fn newest_first(&self) -> impl Iterator<Item = (Micros, u64)> {
+        let entries = self.entries.iter().enumerate().rev();
+        entries.map(|(index, entry)| (entry.at, entry.total - self.total_before(index)))
+    }
+
     fn total_before(&self, index: usize) -> u64 {
         index
             .checked_sub(1)
@@ -70,52 +87,47 @@ impl SlidingLog {
         self.entries.drain(..expired);
     }
 
-    pub(crate) fn summary(&self, limit: &Limit, now: Micros, needed: u64) -> LogSummary {
-        let held = self.total() - self.total_before(self.expired(limit, now));
-        if held == 0 {
-            return LogSummary {
-                held,
-                blocking: 0,
-                newest: 0,
-            };
-        }
-        let may_stay = limit.capacity.saturating_sub(needed);
-        let blocking = if held > may_stay {
-            self.entries[self
-                .entries
-                .partition_point(|entry| entry.total + may_stay < self.total())]
-            .at
-        } else {
-            0
-        };
-        LogSummary {
+    /// `may_stay` is how many units may be held for the request that asks to fit.
+    pub(super) fn summary(&self, limit: &Limit, now: Micros, may_stay: u64) -> LogSummary {
+        let total = self.total();
+        let held = total - self.total_before(self.expired(limit, now));
+        let mut summary = LogSummary {
             held,
-            blocking,
-            newest: self.newest(),
+            blocking: 0,
+            newest: 0,
+        };
+        if held > 0 {
+            summary.newest = self.newest();
         }
+        if held > may_stay {
+            let leaves_too_much = |entry: &Entry| entry.total + may_stay < total;
+            summary.blocking = self.entries[self.entries.partition_point(leaves_too_much)].at;
+        }
+        summary
     }
 
-    /// `at` is never before the newest entry.
-    pub(crate) fn add(&mut self, at: Micros, units: u64) {
+    /// A time before the newest entry counts as that entry's, which keeps the log in order.
+    pub(super) fn add(&mut self, at: Micros, units: u64) {
+        if units == 0 {
+            return;
+        }
         let total = self.total() + units;
         match self.entries.back_mut() {
-            Some(newest) if newest.at == at => newest.total = total,
+            Some(newest) if newest.at >= at => newest.total = total,
             _ => self.entries.push_back(Entry { at, total }),
         }
     }
 
     /// Removes the newest units.
     pub(super) fn refund(&mut self, units: u64) {
-        let total = self.total().saturating_sub(units).max(self.base);
-        let kept = if total == self.base {
-            0
-        } else {
-            self.entries.partition_point(|entry| entry.total < total) + 1
-        };
-        self.entries.truncate(kept);
-        if let Some(newest) = self.entries.back_mut() {
-            newest.total = total;
+        let total = self.total().saturating_sub(units);
+        if total <= self.base {
+            self.entries.clear();
+            return;
         }
+        let newest = self.entries.partition_point(|entry| entry.total < total);
+        self.entries.truncate(newest + 1);
+        self.entries[newest].total = total;
     }
 
     /// Removes units only from the entry made at `at`.
@@ -130,15 +142,5 @@ impl SlidingLog {
         if units >= size {
             self.entries.remove(index);
         }
-    }
-}
-
-impl PartialEq for SlidingLog {
-    fn eq(&self, other: &Self) -> bool {
-        let same = |(ours, theirs): (&Entry, &Entry)| {
-            ours.at == theirs.at && ours.total - self.base == theirs.total - other.base
-        };
-        self.entries.len() == other.entries.len()
-            && self.entries.iter().zip(&other.entries).rev().all(same)
     }
 }

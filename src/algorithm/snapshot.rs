@@ -30,7 +30,7 @@ impl View {
         })
     }
 
-    fn held(&self, limit: &Limit, now: Micros) -> u64 {
+    pub(super) fn held(&self, limit: &Limit, now: Micros) -> u64 {
         match self {
             Self::Bucket(bucket) => bucket.held(),
             Self::Fixed(window) => window.count,
@@ -93,10 +93,7 @@ impl Snapshot {
         let period = limit.period.micros() as f64;
         match self.view(limit, now) {
             View::Bucket(bucket) => bucket.whole as f64 + bucket.parts as f64 / period,
-            View::Sliding(counter) => {
-                let elapsed = now.saturating_sub(counter.starts) as f64;
-                counter.current as f64 + counter.previous as f64 * (1.0 - elapsed / period)
-            }
+            View::Sliding(counter) => counter.held(limit, now) as f64,
             View::Fixed(window) => window.count as f64,
             View::Log(log) => log.held as f64,
         }

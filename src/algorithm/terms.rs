@@ -1,4 +1,4 @@
-//! What one request asks of one counter.
+//! What one request asks of one counter, apart from which counter it is.
 
 use super::limit::{Algorithm, Limit, MAX_COUNT};
 use super::snapshot::Snapshot;
@@ -10,8 +10,20 @@ pub enum Action {
     Spend,
     /// Returns the cost, stopping at zero.
     Refund,
-    /// Undoes the charge that left this snapshot, because another part of its request was refused.
+    /// Undoes the charge that left this snapshot, because its request was refused after all.
     GiveBack(Snapshot),
+    /// Adds a cost that was admitted or reported without the store, whatever the room.
+    Record(Stamp),
+}
+
+/// Says which time usage belongs to: a fixed window's end, a sliding counter's window's start, or
+/// the time of a log's entry. A bucket has no use for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stamp(pub Micros);
+
+impl Stamp {
+    /// A time that has not come yet counts as the present.
+    pub const NOW: Self = Self(Micros::MAX);
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -21,55 +33,60 @@ pub struct Terms {
     pub cost: u64,
     /// What earlier descriptors of the same request ask of the same counter.
     pub ahead: u64,
-    /// The cost is positive and the descriptor's own, so it may be a report of work already done.
-    pub own: bool,
-    /// The cost is recorded whatever the verdict.
+    /// The cost is recorded even if the request is refused.
     pub always: bool,
-    /// The longest that the caller can wait for its turn in a leaky bucket.
+    /// The limit has `cost: asked`. It chooses the number to read in a value that has two.
+    pub asked: bool,
+    /// The longest that the request can wait for its turn in a leaky bucket.
     pub max_delay: Option<Micros>,
 }
 
 impl Terms {
     /// Costs stop here: past any ceiling, and small enough to add up exactly.
-    pub(crate) const MAX_COST: u64 = 2 * MAX_COUNT + 1;
+    pub const MAX_COST: u64 = 2 * MAX_COUNT + 1;
 
-    pub fn spend(limit: Limit, cost: u64) -> Self {
-        let cost = cost.min(Self::MAX_COST);
+    pub fn new(limit: Limit, action: Action, cost: u64) -> Self {
         Self {
             limit,
-            action: Action::Spend,
-            cost,
+            action,
+            cost: cost.min(Self::MAX_COST),
             ahead: 0,
-            own: false,
             always: false,
+            asked: false,
             max_delay: None,
         }
     }
 
-    /// The room that must be free for this to pass.
-    pub(crate) fn needed(&self) -> u64 {
+    pub fn spend(limit: Limit, cost: u64) -> Self {
+        Self::new(limit, Action::Spend, cost)
+    }
+
+    /// The room that must be free for these terms to fit.
+    pub fn needed(&self) -> u64 {
         self.ahead + self.cost.max(1)
     }
 
-    pub(crate) fn needs_room(&self) -> bool {
+    /// How many units may be in use for these terms to fit.
+    pub fn may_stay(&self) -> u64 {
+        self.limit.capacity.saturating_sub(self.needed())
+    }
+
+    pub fn needs_room(&self) -> bool {
         self.action == Action::Spend
     }
 
     /// Whether the counter changes even if the request is refused.
-    pub(crate) fn must_record(&self) -> bool {
-        self.cost > 0 && (self.own || self.always || !self.needs_room())
+    pub fn must_record(&self) -> bool {
+        self.cost > 0 && (self.always || !self.needs_room())
     }
 
-    pub(crate) fn takes_a_turn(&self) -> bool {
+    /// Whether the counter changes, given whether the terms are spent.
+    pub fn takes_effect(&self, spent: bool) -> bool {
+        (spent && self.cost > 0) || self.must_record()
+    }
+
+    pub fn takes_a_turn(&self) -> bool {
         self.limit.algorithm == Algorithm::LeakyBucket && self.needs_room() && self.cost > 0
-    }
-
-    /// What undoes these terms after they were spent, leaving what a refusal would have recorded.
-    pub fn give_back(&self, charged: Snapshot) -> Option<Self> {
-        (self.needs_room() && self.cost > 0 && !self.always).then(|| Self {
-            action: Action::GiveBack(charged),
-            ..self.clone()
-        })
     }
 
     /// Whether the counter has room for these terms.
@@ -107,24 +124,5 @@ impl Terms {
         bucket
             .turn(&self.limit, self.ahead)
             .saturating_sub(max_delay)
-    }
-
-    /// The counter with the cost added, or refunded. For a log it is an estimate, since the entries are not here.
-    pub(crate) fn applied_to(&self, counter: Snapshot, now: Micros) -> Snapshot {
-        let limit = &self.limit;
-        let Snapshot([mut units, second, mut time]) = counter.view(limit, now).snapshot();
-        if self.needs_room() {
-            units += self
-                .cost
-                .min(limit.ceiling().saturating_sub(counter.held(limit, now)));
-            time = if limit.algorithm == Algorithm::SlidingWindowLog {
-                time.max(now)
-            } else {
-                time
-            };
-        } else {
-            units = units.saturating_sub(self.cost);
-        }
-        Snapshot([units, second, time])
     }
 }

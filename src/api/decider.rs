@@ -1,13 +1,13 @@
 //! The one call that every way of asking makes.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use http::HeaderMap;
 
 use super::response::Response;
 use super::settings::ResponseSettings;
-use crate::limiter::{CallResult, Limiter, Request, Undecided, Verdict};
+use crate::limiter::{CallResult, Limiter, Request, Timing, Undecided, Verdict};
+use crate::net::Work;
 use crate::telemetry::{Span, Traces};
 
 /// A larger request is answered OVER_LIMIT.
@@ -20,10 +20,13 @@ pub(crate) struct Decider {
     pub traces: Option<Arc<Traces>>,
 }
 
-/// What a call's headers say about it.
-pub(super) struct Caller {
-    /// How long it waits for its response.
-    pub timeout: Option<Duration>,
+/// What is known of a call apart from its request.
+pub(super) struct Call {
+    pub timing: Timing,
+    /// It has waited so long that it is not to be decided.
+    pub is_shed: bool,
+    /// The call counts against its connection's share of the thread until it is decided.
+    pub work: Option<Work>,
     span: Option<Box<Span>>,
 }
 
@@ -37,27 +40,39 @@ pub(super) enum CallError {
 }
 
 impl Decider {
-    pub(super) fn caller(&self, headers: &HeaderMap, timeout: Option<Duration>) -> Caller {
+    pub(super) fn begin(&self, headers: &HeaderMap, timing: Timing) -> Call {
         let span = self.traces.as_ref().map(|traces| traces.start(headers));
-        Caller { timeout, span }
+        Call {
+            timing,
+            is_shed: false,
+            work: None,
+            span,
+        }
     }
 
-    /// The future must be run to its end, so that no cost is half recorded. `caller_left` only cuts
+    /// The future must be run to its end, so that no cost is half recorded. `client_left` only cuts
     /// a leaky bucket's hold short.
     pub(super) async fn decide(
         &self,
         request: &Request,
-        caller: Caller,
-        caller_left: impl Future<Output = ()>,
+        call: Call,
+        client_left: impl Future<Output = ()>,
     ) -> Result<Response, CallError> {
         if request.domain.is_empty() {
             return Err(self.invalid("the request has no domain".to_owned()));
         }
-        let verdict = self
-            .limiter
-            .decide_for(request, caller.timeout, caller_left)
-            .await;
-        if let Some(span) = caller.span.filter(|span| span.is_sampled()) {
+        let hold = |delay| {
+            drop(call.work);
+            tokio::time::timeout(delay, client_left)
+        };
+        let verdict = if call.is_shed {
+            Err(self.limiter.shed(request).await)
+        } else {
+            self.limiter
+                .decide_and_hold(request, call.timing, hold)
+                .await
+        };
+        if let Some(span) = call.span.filter(|span| span.is_sampled()) {
             finish(*span, request, &verdict);
         }
         Ok(Response::new(request, verdict?, &self.response))

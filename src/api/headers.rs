@@ -1,4 +1,5 @@
-//! The headers that tell a client where it stands. No text from a request or from a rule's path goes into them.
+//! The headers that tell a caller where it stands. No text from a request or from a rule's path
+//! goes into them.
 
 use serde::Serialize;
 

@@ -59,6 +59,16 @@ impl clap::ValueEnum for Algorithm {
     }
 
     fn to_possible_value(&self) -> Option<PossibleValue> {
-        Some(PossibleValue::new(self.name()))
+        let help = match self {
+            Self::Gcra => "A steady rate with room for a burst",
+            Self::TokenBucket => "The same verdicts as GCRA, told as tokens that refill",
+            Self::LeakyBucket => "Holds each answer, so that requests leave evenly spaced",
+            Self::FixedWindow => "A count that starts afresh in each window",
+            Self::SlidingWindowLog => "Remembers each request for one period",
+            Self::SlidingWindowCounter => {
+                "This window's count plus a fading share of the last one's"
+            }
+        };
+        Some(PossibleValue::new(self.name()).help(help))
     }
 }

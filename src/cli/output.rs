@@ -55,7 +55,8 @@ pub(super) fn wait(seconds: f64) -> String {
         .map_or_else(|_| "never".to_owned(), |wait| format!("{wait:#}"))
 }
 
-/// The answer was "no": a refusal, a blocked caller, or a descriptor without a rule. An error is 1, bad usage 2.
+/// The answer was "no": a refusal, a blocked caller, or a descriptor without a rule. An error is 1,
+/// bad usage 2.
 const NEGATIVE: u8 = 3;
 
 pub(super) fn exit_code(positive: bool) -> ExitCode {

@@ -19,8 +19,8 @@ const DEMO_POLICY: &str = include_str!("demo.yaml");
 
 /// Run the service
 ///
-/// Settings come from the defaults, then --config, then PENSTOCK_* variables, then flags. The policy is read again
-/// when it changes, and on SIGHUP.
+/// Settings come from the defaults, then --config, then PENSTOCK_* variables, then flags. The
+/// policy is read again when it changes, and on SIGHUP.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   penstock serve --policy policy.yaml
@@ -46,7 +46,8 @@ pub(super) struct Demo {
 
 #[derive(clap::Args)]
 struct Flags {
-    /// Keep counters in Redis, not in memory: redis://, rediss://, redis+unix://, redis+cluster:// or redis+sentinel://
+    /// Keep counters in Redis, not in memory: redis://, rediss://, redis+unix://, redis+cluster://
+    /// or redis+sentinel://
     #[arg(long, value_name = "URL")]
     redis: Option<String>,
     /// For ShouldRateLimit: HOST:PORT, :PORT, unix:PATH or off [default: 127.0.0.1:8081]
@@ -55,7 +56,8 @@ struct Flags {
     /// For /json, /healthcheck, /ready and /metrics [default: 127.0.0.1:8080]
     #[arg(long, value_name = "ADDR")]
     http: Option<Address>,
-    /// For the console and the admin API; beyond loopback it needs PENSTOCK_ADMIN_TOKEN [default: 127.0.0.1:6070]
+    /// For the console and the admin API; beyond loopback it needs PENSTOCK_ADMIN_TOKEN [default:
+    /// 127.0.0.1:6070]
     #[arg(long, value_name = "ADDR")]
     admin: Option<Address>,
     /// [default: text]
@@ -71,10 +73,8 @@ impl Flags {
     fn settings(self) -> Result<(Settings, Vec<String>)> {
         let (mut settings, notes) =
             Settings::default().load(self.config.as_deref(), &environment())?;
-        let Settings {
-            engine, service, ..
-        } = &mut settings;
-        engine.redis.url = self.redis.map(Secret).or(engine.redis.url.take());
+        let Settings { store, service, .. } = &mut settings;
+        store.redis.url = self.redis.map(Secret).or(store.redis.url.take());
         service.grpc.address = self.grpc.unwrap_or(service.grpc.address.clone());
         service.http.address = self.http.unwrap_or(service.http.address.clone());
         service.admin.address = self.admin.unwrap_or(service.admin.address.clone());
@@ -106,7 +106,8 @@ impl Demo {
 pub(super) fn drop_in() -> Result<ExitCode> {
     let environment = environment();
     let (settings, unread) = upstream::translate(environment.clone())?;
-    // Our own variables come last, so that a deployment can take up what is new one setting at a time.
+    // Our own variables come last, so that a deployment can take up what is new one setting at a
+    // time.
     let file = environment.get("PENSTOCK_CONFIG").map(Path::new);
     let (settings, mut notes) = settings.load(file, &environment)?;
     if !unread.is_empty() {

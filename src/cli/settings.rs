@@ -1,4 +1,5 @@
-//! Where settings come from: the defaults, then a file, then `PENSTOCK_*` variables. Flags come last, in `serve`.
+//! Where settings come from: the defaults, then a file, then `PENSTOCK_*` variables. Flags come
+//! last, in `serve`.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -8,9 +9,10 @@ use config::{Config, File, FileFormat};
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::model::kubernetes::is_from_kubernetes;
 use crate::model::text::{nearest, printable, quoted};
 use crate::policy::{Loaded, Policy, Source};
-use crate::service::{Settings, is_from_kubernetes};
+use crate::service::Settings;
 
 /// A group may be given as its main setting alone, as the flag of the same name gives it.
 const SHORTHANDS: [(&str, &str); 6] = [
@@ -46,8 +48,8 @@ impl Settings {
 
     /// Lays a file and then the variables over these settings.
     ///
-    /// Also returns a note for each variable that looks like a misspelt setting. That is no error, since other
-    /// programs may use the same prefix.
+    /// Also returns a note for each variable that looks like a misspelt setting. That is no error,
+    /// since other programs may use the same prefix.
     pub fn load(
         self,
         file: Option<&Path>,
@@ -107,6 +109,7 @@ impl Settings {
         Ok(Self {
             defaults: config.clone().try_deserialize()?,
             engine: config.clone().try_deserialize()?,
+            store: config.clone().try_deserialize()?,
             service: config.try_deserialize()?,
         })
     }
@@ -121,10 +124,11 @@ impl Settings {
             .map_err(|error| anyhow!("a setting is not valid: {error}"))?;
         let zeros = [
             ("store_timeout", settings.engine.store_timeout.is_zero()),
+            ("replicas", settings.store.replicas == 0),
             ("connections.max", settings.service.connections.max == 0),
             (
                 "memory.max_counters",
-                settings.engine.memory.max_counters == 0,
+                settings.store.memory.max_counters == 0,
             ),
         ];
         zeros
@@ -211,7 +215,8 @@ fn as_typed(name: &str, value: Value, default: &Value) -> Result<Value> {
     }
 }
 
-/// For a setting with a fixed set of values: takes any letter case, and lists the choices, which `config` does not.
+/// For a setting with a fixed set of values: takes any letter case, and lists the choices, which
+/// `config` does not.
 fn as_choice(key: &str, value: Value) -> Result<Value> {
     let unknown_choice = |text: &str| {
         let mut settings = serde_json::to_value(Settings::default()).ok()?;

@@ -58,7 +58,8 @@ impl Feed {
         Ok((accept(loaded)?, Self::Fixed))
     }
 
-    /// Runs until it is dropped. `reload_now` has files read again without waiting for them to change.
+    /// Runs until it is dropped. `reload_now` has files read again without waiting for them to
+    /// change.
     pub(crate) async fn run(self, engine: Arc<Engine>, reload_now: Arc<Notify>) {
         match self {
             Self::Fixed => {}

@@ -4,29 +4,30 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::SemaphorePermit;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use super::decision::Decision;
-use super::engine::Engine;
+use super::engine::{Engine, InForce};
 use super::meters::CallResult;
 use super::plan::Plan;
 use super::request::Request;
-use super::timeouts::patience;
+use super::timeouts::Timing;
 use super::verdict::{Refusal, Undecided, Verdict};
 use crate::model::clock::micros;
-use crate::store::{Charge, Store};
+use crate::model::{FailureMode, Role};
+use crate::store::{Charge, Charges, DecidedBy, Reading, Store, ThreadStore};
 
 /// One thread's way to decide.
 pub struct Limiter {
     pub(super) engine: Arc<Engine>,
-    pub(super) store: Store,
+    pub(super) store: ThreadStore,
 }
 
 impl Limiter {
     /// Its connections to Redis run on the current runtime.
     pub fn new(engine: Arc<Engine>) -> Self {
         Self {
-            store: engine.store(),
+            store: engine.storage.for_this_thread(),
             engine,
         }
     }
@@ -35,65 +36,108 @@ impl Limiter {
         &self.engine
     }
 
-    /// Answers within the caller's `timeout`, whatever the store does.
-    pub fn decide(
+    /// Answers within the client's `timeout`, whatever the store does.
+    pub async fn decide(
         &self,
         request: &Request,
         timeout: Option<Duration>,
-    ) -> impl Future<Output = Result<Verdict, Undecided>> {
-        self.decide_for(request, timeout, std::future::pending())
+    ) -> Result<Verdict, Undecided> {
+        self.decide_and_hold(request, Timing::starting_now(timeout), sleep)
+            .await
     }
 
-    /// [`Self::decide`] for a caller who may leave. That ends a leaky bucket's hold, but never a
-    /// decision half-way.
-    pub(crate) async fn decide_for(
+    /// [`Self::decide`], with `hold` to wait out a leaky bucket's delay. It may return early.
+    ///
+    /// The future must be run to its end, so that no cost is half recorded.
+    pub async fn decide_and_hold<Held: Future>(
         &self,
         request: &Request,
-        timeout: Option<Duration>,
-        caller_left: impl Future<Output = ()>,
+        timing: Timing,
+        hold: impl FnOnce(Duration) -> Held,
     ) -> Result<Verdict, Undecided> {
         if request.descriptors.len() > Request::MAX_DESCRIPTORS {
             return Ok(self.refuse_oversized());
         }
-        let Engine {
-            settings,
-            meters,
-            clock,
-            ..
-        } = &*self.engine;
-        let started = Instant::now();
-        let patience = timeout.map(patience);
+        let settings = &self.engine.settings;
         let in_force = self.engine.in_force.load();
         if in_force.policy.is_pending() {
             self.count_call(CallResult::NoPolicy);
             return Err(Undecided::NoPolicy);
         }
 
+        let patience = timing.patience();
         let mut plan = Plan::new(&in_force.policy, request, settings.quota_mode);
-        let _hold = self.allow_hold(&mut plan.charges, patience);
-        let deadline = started
-            + patience
-                .unwrap_or(Duration::MAX)
-                .min(settings.store_timeout);
-        let readings = self.consult(&plan, deadline).await;
-        let readings = readings.inspect_err(|_| self.count_call(CallResult::Error))?;
-        let verdict = {
-            let decision = Decision::new(&plan, &readings, settings.shadow_mode);
-            self.count_call(CallResult::of(decision.is_admitted(), settings.shadow_mode));
-            in_force.tallies.count(&decision, clock);
-            decision.verdict()
-        };
-        meters.decision_seconds.record(started.elapsed());
+        let _may_be_held = self.allow_hold(&mut plan, patience);
+        let patience = patience.unwrap_or(Duration::MAX);
+        let deadline = timing.arrived + patience.min(settings.store_timeout);
+        let readings = self.store.decide(&plan.charges, deadline).await;
+        let verdict = self.conclude(&in_force, &plan, &readings)?;
+        let elapsed = timing.arrived.elapsed();
+        self.engine.meters.decision_seconds.record(elapsed);
 
         if verdict.delay > 0 {
-            let time_left = patience
-                .unwrap_or(Duration::MAX)
-                .saturating_sub(started.elapsed());
-            let delay = Duration::from_micros(verdict.delay).min(time_left);
+            let delay = Duration::from_micros(verdict.delay).min(patience.saturating_sub(elapsed));
             // The box keeps this rare timer out of every call's future.
-            let _ = Box::pin(tokio::time::timeout(delay, caller_left)).await;
+            Box::pin(hold(delay)).await;
         }
         Ok(verdict)
+    }
+
+    /// Counts what became of a call, and gives its verdict.
+    fn conclude(
+        &self,
+        in_force: &InForce,
+        plan: &Plan,
+        readings: &[Reading],
+    ) -> Result<Verdict, Undecided> {
+        let shadow_mode = self.engine.settings.shadow_mode;
+        let decision = Decision::new(plan, readings, shadow_mode);
+        if readings
+            .iter()
+            .any(|reading| reading.decided_by != DecidedBy::Store)
+        {
+            let deciders = plan.charges.iter().zip(readings).map(|(charge, reading)| {
+                let is_enforced = charge.role != Role::Shadow && !shadow_mode;
+                match reading.decided_by {
+                    // A limit that may not refuse a call may not fail it either.
+                    DecidedBy::FailureMode(FailureMode::Error) if !is_enforced => {
+                        DecidedBy::FailureMode(FailureMode::Allow)
+                    }
+                    other => other,
+                }
+            });
+            self.engine.meters.count_deciders(deciders.clone());
+            let wants_error = deciders
+                .clone()
+                .any(|by| by == DecidedBy::FailureMode(FailureMode::Error));
+            // Envoy lets a failed call through, so a refusal that is certain comes first.
+            if wants_error && decision.is_admitted() {
+                self.count_call(CallResult::Error);
+                return Err(Undecided::StoreFailed);
+            }
+        }
+        self.count_call(CallResult::of(decision.is_admitted(), shadow_mode));
+        in_force.tallies.count(&decision, &self.engine.clock);
+        Ok(decision.verdict())
+    }
+
+    /// Leaves a request undecided, because its client has stopped waiting or is about to.
+    ///
+    /// A cost that is recorded whatever the verdict is recorded now too.
+    pub async fn shed(&self, request: &Request) -> Undecided {
+        self.count_call(CallResult::Shed);
+        if request.descriptors.len() > Request::MAX_DESCRIPTORS {
+            return Undecided::Shed;
+        }
+        let in_force = self.engine.in_force.load();
+        let plan = Plan::new(&in_force.policy, request, self.engine.settings.quota_mode);
+        let must_record = |charge: &&Charge| charge.terms.must_record();
+        if plan.charges.iter().any(|charge| must_record(&charge)) {
+            let charges: Charges = plan.charges.iter().filter(must_record).cloned().collect();
+            // With no time left they go on their tabs, which costs Redis least.
+            self.store.decide(&charges, Instant::now()).await;
+        }
+        Undecided::Shed
     }
 
     /// The verdict on a call past the size limits. An error would let the request through.
@@ -121,23 +165,21 @@ impl Limiter {
     /// The call counts as held for as long as the permit lives.
     fn allow_hold(
         &self,
-        charges: &mut [Charge],
+        plan: &mut Plan,
         patience: Option<Duration>,
     ) -> Option<SemaphorePermit<'_>> {
-        if !charges.iter().any(|charge| charge.terms.takes_a_turn()) {
+        if !plan
+            .charges
+            .iter()
+            .any(|charge| charge.terms.takes_a_turn())
+        {
             return None;
         }
         let permit = self.engine.holds.try_acquire().ok();
-        let max_delay = match permit {
+        plan.limit_delay(match permit {
             Some(_) => patience.map(micros),
             None => Some(0),
-        };
-        for charge in charges
-            .iter_mut()
-            .filter(|charge| charge.terms.takes_a_turn())
-        {
-            charge.terms.max_delay = max_delay;
-        }
+        });
         permit
     }
 }

@@ -5,20 +5,19 @@ use std::ops::Range;
 
 use serde_json::{Map, Value};
 
-use super::answer::Answer;
 use super::plan::{Match, Origin, Plan};
 use super::request::Descriptor;
 use super::verdict::{Refusal, Standing, Status, Verdict};
 use crate::algorithm::Admission;
 use crate::model::Role;
 use crate::model::clock::Micros;
-use crate::store::Charge;
+use crate::store::{Charge, Reading};
 
-/// A plan with a reading for each charge. Callers get its verdict; metrics and replays count its
+/// A plan with a reading for each charge. A client gets its verdict; metrics and replays count its
 /// charges.
 pub(crate) struct Decision<'a, 'p> {
     pub plan: &'a Plan<'p>,
-    readings: &'a [Answer],
+    readings: &'a [Reading],
     admission: Admission,
     /// The whole service is in shadow mode, so no rule is enforced.
     shadow_mode: bool,
@@ -30,7 +29,7 @@ pub(crate) struct Decided<'a, 'p> {
     pub origin: Origin<'p>,
     pub descriptor: &'a Descriptor,
     pub matched: &'a Match<'p>,
-    pub reading: &'a Answer,
+    pub reading: &'a Reading,
     pub outcome: Outcome,
 }
 
@@ -60,9 +59,9 @@ impl Outcome {
 }
 
 impl<'a, 'p> Decision<'a, 'p> {
-    pub(crate) fn new(plan: &'a Plan<'p>, readings: &'a [Answer], shadow_mode: bool) -> Self {
+    pub(crate) fn new(plan: &'a Plan<'p>, readings: &'a [Reading], shadow_mode: bool) -> Self {
         let charges = plan.charges.iter().zip(readings);
-        let admission = Admission::of(charges.map(|(charge, reading)| charge.vote(reading.fits())));
+        let admission = Admission::of(charges.map(|(charge, reading)| charge.vote(reading.fits)));
         Self {
             plan,
             readings,
@@ -87,7 +86,7 @@ impl<'a, 'p> Decision<'a, 'p> {
                 descriptor: &plan.request.descriptors[charge.descriptor],
                 matched: &plan.matches[charge.descriptor],
                 reading: &self.readings[index],
-                outcome: self.outcome(charge, self.readings[index].fits()),
+                outcome: self.outcome(charge, self.readings[index].fits),
             })
     }
 
@@ -155,12 +154,12 @@ impl<'a, 'p> Decision<'a, 'p> {
     fn standing(&self, index: usize) -> Option<Standing> {
         let charge = &self.plan.charges[index];
         let limit = &charge.terms.limit;
-        let exhausted = !self.readings[index].fits();
+        let exhausted = !self.readings[index].fits;
         let (remaining, reset_after) = if exhausted {
             (0, self.retry_after(index).max(1))
         } else {
-            let reading = self.readings[index].reading()?;
-            let counter = reading.snapshot;
+            let reading = &self.readings[index];
+            let counter = reading.snapshot?;
             (
                 counter.remaining(limit, reading.now),
                 counter.reset_after(limit, reading.now),
@@ -181,8 +180,8 @@ impl<'a, 'p> Decision<'a, 'p> {
         let mut longest = 0;
         for (index, charge) in self.plan.charges.iter().enumerate() {
             let queues = self.admission.spends(index) && charge.role != Role::Shadow;
-            if queues && let Some(reading) = self.readings[index].reading() {
-                longest = longest.max(charge.terms.delay(reading.snapshot));
+            if queues && let Some(counter) = self.readings[index].snapshot {
+                longest = longest.max(charge.terms.delay(counter));
             }
         }
         longest
@@ -196,9 +195,10 @@ impl<'a, 'p> Decision<'a, 'p> {
         let retry_after = waits.fold(1, u64::max);
         let refusing = self
             .must_have_room()
-            .filter(|index| !self.readings[*index].fits());
+            .filter(|index| !self.readings[*index].fits);
         let blamed = refusing.min_by_key(|index| Reverse(self.retry_after(*index)));
-        let blamed = blamed.or(self.must_have_room().next()).unwrap_or_default();
+        // A request is refused only for a charge that does not fit, so there is always one.
+        let blamed = blamed.unwrap_or_default();
 
         let descriptor = self.plan.charges[blamed].descriptor;
         // Envoy makes its own Retry-After from the statuses.

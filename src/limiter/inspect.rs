@@ -2,13 +2,13 @@
 
 use tokio::time::Instant;
 
-use super::answer::Answer;
 use super::{Descriptor, Limiter, Plan, Request};
 use crate::algorithm::Limit;
 use crate::model::Role;
 use crate::model::clock::Micros;
 use crate::model::text::quoted;
 use crate::policy::Policy;
+use crate::store::{Charge, Charges, DecidedBy, Store, Unavailable};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct CounterState {
@@ -27,8 +27,8 @@ pub struct CounterState {
 pub enum InspectError {
     #[error("this descriptor has no counter: {0}")]
     NoCounter(String),
-    #[error("{0}")]
-    Store(String),
+    #[error(transparent)]
+    Store(#[from] Unavailable),
 }
 
 impl Limiter {
@@ -38,7 +38,8 @@ impl Limiter {
         domain: &str,
         descriptor: Descriptor,
     ) -> Result<Vec<CounterState>, InspectError> {
-        let (policy, request) = (self.engine.policy(), check(domain, descriptor));
+        let policy = self.engine.policy();
+        let request = only_looking(domain, descriptor);
         self.states(&plan(&policy, &request)?).await
     }
 
@@ -48,57 +49,47 @@ impl Limiter {
         domain: &str,
         descriptor: Descriptor,
     ) -> Result<Vec<CounterState>, InspectError> {
-        let (policy, request) = (self.engine.policy(), check(domain, descriptor));
+        let policy = self.engine.policy();
+        let request = only_looking(domain, descriptor);
         let plan = plan(&policy, &request)?;
-        let (before, keys) = (
-            self.states(&plan).await?,
-            plan.charges
-                .iter()
-                .map(|charge| charge.key)
-                .collect::<Vec<_>>(),
-        );
-        self.store
-            .reset(&keys)
-            .await
-            .map_err(|error| InspectError::Store(error.to_string()))?;
-        self.engine.memory.reset(&keys);
-        keys.iter().for_each(|key| {
-            self.engine
-                .refusals
-                .forget(*key, self.engine.clock.steady())
-        });
+        let before = self.states(&plan).await?;
+        let keys: Vec<_> = plan.charges.iter().map(|charge| charge.key).collect();
+        self.store.reset(&keys).await?;
         Ok(before)
     }
 
     async fn states(&self, plan: &Plan<'_>) -> Result<Vec<CounterState>, InspectError> {
-        let readings = self
-            .store
-            .decide(
-                &plan.charges,
-                Instant::now() + self.engine.settings.store_timeout,
-            )
-            .await;
-        let states = plan.charges.iter().zip(&plan.origins).zip(readings).map(
-            |((charge, origin), reading)| {
-                let reading = reading
-                    .ok_or_else(|| InspectError::Store("Redis did not answer".to_owned()))?;
-                let (limit, snapshot, now) = (&charge.terms.limit, reading.snapshot, reading.now);
-                Ok(CounterState {
-                    rule: origin.label().to_owned(),
-                    limit: limit.clone(),
-                    shadow: charge.role == Role::Shadow,
-                    used: snapshot.held(limit, now),
-                    remaining: snapshot.remaining(limit, now),
-                    reset_after: snapshot.reset_after(limit, now),
-                    retry_after: Answer::Read(reading).retry_after(&charge.terms),
-                })
-            },
-        );
-        states.collect()
+        // As shadow charges they count as nobody's refusals, and no flood is answered in their
+        // place.
+        let look = |charge: &Charge| Charge {
+            role: Role::Shadow,
+            ..charge.clone()
+        };
+        let looks: Charges = plan.charges.iter().map(look).collect();
+        let deadline = Instant::now() + self.engine.settings.store_timeout;
+        let readings = self.store.decide(&looks, deadline).await;
+
+        let mut states = Vec::new();
+        for ((charge, origin), reading) in plan.charges.iter().zip(&plan.origins).zip(readings) {
+            let (DecidedBy::Store, Some(counter)) = (reading.decided_by, reading.snapshot) else {
+                return Err(Unavailable("it did not answer".to_owned()).into());
+            };
+            let limit = &charge.terms.limit;
+            states.push(CounterState {
+                rule: origin.label().to_owned(),
+                limit: limit.clone(),
+                shadow: charge.role == Role::Shadow,
+                used: counter.held(limit, reading.now),
+                remaining: counter.remaining(limit, reading.now),
+                reset_after: counter.reset_after(limit, reading.now),
+                retry_after: reading.retry_after(&charge.terms),
+            });
+        }
+        Ok(states)
     }
 }
 
-fn check(domain: &str, descriptor: Descriptor) -> Request {
+fn only_looking(domain: &str, descriptor: Descriptor) -> Request {
     Request::new(
         domain,
         [Descriptor {
@@ -111,15 +102,13 @@ fn check(domain: &str, descriptor: Descriptor) -> Request {
 
 fn plan<'a>(policy: &'a Policy, request: &'a Request) -> Result<Plan<'a>, InspectError> {
     let plan = Plan::new(policy, request, false);
-    let reason = match plan.matches.first() {
-        _ if !plan.charges.is_empty() => return Ok(plan),
+    if !plan.charges.is_empty() {
+        return Ok(plan);
+    }
+    let reason = match plan.matches.first().map(|matched| matched.path.stop()) {
         None => format!("the policy has no domain {}", quoted(&request.domain)),
-        Some(matched) => matched
-            .path
-            .stop()
-            .map_or("it is exempt or unlimited".to_owned(), |stop| {
-                stop.to_string()
-            }),
+        Some(None) => "it is exempt or unlimited".to_owned(),
+        Some(Some(stop)) => stop.to_string(),
     };
     Err(InspectError::NoCounter(reason))
 }

@@ -3,8 +3,7 @@
 //!
 //! One [`Engine`] is shared by all threads. Each thread decides through its own [`Limiter`].
 
-mod answer;
-mod consult;
+mod costing;
 mod decide;
 mod decision;
 mod engine;
@@ -12,7 +11,7 @@ mod inspect;
 mod meters;
 mod most_refused;
 mod plan;
-mod refusals;
+
 mod rehearsal;
 mod request;
 mod settings;
@@ -30,5 +29,5 @@ pub use plan::Plan;
 pub(crate) use rehearsal::Rehearsal;
 pub use request::{Descriptor, Override, Request};
 pub use settings::EngineSettings;
-pub(crate) use timeouts::timeout_for;
+pub(crate) use timeouts::{Timing, timeout_for};
 pub use verdict::{Standing, Status, Undecided, Verdict};

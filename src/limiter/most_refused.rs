@@ -9,7 +9,7 @@ use foldhash::HashMap;
 
 use super::decision::Decided;
 use crate::model::Entry;
-use crate::store::{CounterKey, LimitId};
+use crate::store::CounterKey;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Bounds {
@@ -51,17 +51,7 @@ impl MostRefused {
         }
     }
 
-    /// Tells callers apart, also those who share a counter.
-    pub(crate) fn key_of(refused: &Decided) -> CounterKey {
-        let path = &refused.matched.path;
-        if path.nodes().all(|node| node.shared_as.is_none()) {
-            return refused.charge.key;
-        }
-        path.literal_identity()
-            .counter(LimitId::of(&refused.charge.terms.limit))
-    }
-
-    /// `key` is from [`Self::key_of`].
+    /// Refusals with the same `key` count as those of one caller.
     pub(crate) fn count(&mut self, key: CounterKey, refused: &Decided, moment: u64) {
         let new_caller = || RefusedCaller::new(refused, moment, self.bounds);
         let caller = self.callers.entry(key).or_insert_with(new_caller);

@@ -3,12 +3,14 @@
 
 use smallvec::SmallVec;
 
+use super::costing::Costing;
 use super::request::{Descriptor, Request};
-use crate::algorithm::{Action, Limit, Period, Terms};
+use crate::algorithm::Period;
 use crate::model::Role;
-use crate::policy::spec::{ChargeMode, FailureMode};
-use crate::policy::{Domain, Node, Path, Policy, Rule};
-use crate::store::{Charge, Charges, LimitId};
+use crate::model::clock::Micros;
+use crate::policy::spec::{ChargeMode, CostKind};
+use crate::policy::{Defaults, Domain, Node, Path, Policy, Rule};
+use crate::store::{Charge, Charges, LimitId, RuleId};
 
 pub struct Plan<'a> {
     pub request: &'a Request,
@@ -37,7 +39,8 @@ pub struct Match<'a> {
 pub struct Origin<'a> {
     /// `None` for an override.
     pub rule: Option<&'a Rule>,
-    pub on_store_failure: FailureMode,
+    /// Its cost is recorded even if it is refused, only because the limit has no `cost` key.
+    pub is_taken_for_a_report: bool,
 }
 
 impl<'a> Origin<'a> {
@@ -55,51 +58,81 @@ impl<'a> Origin<'a> {
 impl<'a> Plan<'a> {
     /// With `quota_mode`, every descriptor that would be enforced is a quota instead.
     pub fn new(policy: &'a Policy, request: &'a Request, quota_mode: bool) -> Self {
-        let mut plan = Self {
+        let domain = policy.domain(&request.domain);
+        let mut matches = Vec::new();
+        if let Some(domain) = domain {
+            let descriptors = request.descriptors.iter();
+            matches.extend(descriptors.map(|descriptor| Match::of(policy, domain, descriptor)));
+        }
+        let exempted_by = nodes(&matches).find(|node| node.exempt && !node.shadow);
+        let mut planner = Planner {
             request,
-            domain: policy.domain(&request.domain),
-            matches: Vec::new(),
-            charges: Vec::with_capacity(request.descriptors.len()),
-            origins: SmallVec::new(),
-            exempted_by: None,
-        };
-        let Some(domain) = plan.domain else {
-            return plan;
-        };
-        let matches = request
-            .descriptors
-            .iter()
-            .map(|each| Match::of(policy, domain, each));
-        plan.matches.extend(matches);
-        let exempting = plan.nodes().find(|node| node.exempt && !node.shadow);
-        plan.exempted_by = exempting;
-        if plan.exempted_by.is_none() {
-            let usual_role = if quota_mode {
+            defaults: policy.defaults(),
+            usual_role: if quota_mode {
                 Role::Quota
             } else {
                 Role::Enforced
-            };
-            plan.add_charges(policy, usual_role);
+            },
+            charges: Vec::with_capacity(matches.len()),
+            origins: SmallVec::new(),
+        };
+        if exempted_by.is_none() {
+            planner.add_all(&mut matches);
         }
-        plan
+        Self {
+            request,
+            domain,
+            matches,
+            charges: planner.charges.into(),
+            origins: planner.origins,
+            exempted_by,
+        }
     }
 
-    fn nodes(&self) -> impl Iterator<Item = &'a Node> {
-        self.matches.iter().filter_map(|matched| matched.node)
+    /// Tells the leaky buckets how long the request can wait for its turn.
+    pub(super) fn limit_delay(&mut self, max_delay: Option<Micros>) {
+        let mut charges = self.charges.to_vec();
+        for charge in charges
+            .iter_mut()
+            .filter(|charge| charge.terms.takes_a_turn())
+        {
+            charge.terms.max_delay = max_delay;
+        }
+        self.charges = charges.into();
     }
+}
 
-    fn add_charges(&mut self, policy: &Policy, usual_role: Role) {
-        let rules = self.nodes().flat_map(|node| &node.rules);
+fn nodes<'a>(matches: &[Match<'a>]) -> impl Iterator<Item = &'a Node> {
+    matches.iter().filter_map(|matched| matched.node)
+}
+
+/// Collects the charges of one request, each with its origin.
+struct Planner<'a> {
+    request: &'a Request,
+    defaults: &'a Defaults,
+    usual_role: Role,
+    charges: Vec<Charge>,
+    origins: SmallVec<[Origin<'a>; 3]>,
+}
+
+impl<'a> Planner<'a> {
+    fn add_all(&mut self, matches: &mut [Match<'a>]) {
+        let rules = nodes(matches).flat_map(|node| &node.rules);
         let replaced: SmallVec<[&String; 4]> = rules.flat_map(|rule| &rule.replaces).collect();
-        for (index, descriptor) in self.request.descriptors.iter().enumerate() {
-            if let Some((count, period)) = descriptor.usable_override() {
-                self.add_override(policy, index, count, period, usual_role);
-            } else if let Some(node) = self.matches[index].node.filter(|node| !node.exempt) {
+        for (descriptor, matched) in matches.iter_mut().enumerate() {
+            if let Some((count, period)) = self.request.descriptors[descriptor].usable_override() {
+                self.add_override(descriptor, &matched.path, count, period);
+            } else if let Some(node) = matched.node.filter(|node| !node.exempt) {
                 let in_force = node
                     .rules
                     .iter()
                     .filter(|rule| !replaced.contains(&&rule.name));
-                self.add_rules(index, in_force, role_of(node, usual_role));
+                self.add_rules(
+                    descriptor,
+                    matched,
+                    in_force,
+                    role_of(node, self.usual_role),
+                );
             }
         }
         if self.charges.len() > 1 {
@@ -107,68 +140,65 @@ impl<'a> Plan<'a> {
         }
     }
 
-    fn add_rules(&mut self, descriptor: usize, rules: impl Iterator<Item = &'a Rule>, role: Role) {
+    fn add_rules(
+        &mut self,
+        descriptor: usize,
+        matched: &mut Match<'a>,
+        rules: impl Iterator<Item = &'a Rule>,
+        role: Role,
+    ) {
         // The hash is worked out once for all of a descriptor's limits, and not at all for none.
         let mut identity = None;
         for rule in rules {
-            let matched = &mut self.matches[descriptor];
             let Some((limit, limit_id)) = &rule.limit else {
                 matched.unlimited = Some(rule);
                 continue;
             };
             let identity = identity.get_or_insert_with(|| matched.path.identity());
+            let costing = self.costing(descriptor, rule.charge, rule.cost);
             self.charges.push(Charge {
                 key: identity.counter(*limit_id),
-                terms: self.terms(descriptor, limit.clone(), rule.charge),
+                terms: costing.terms(limit.clone()),
                 descriptor,
                 role,
+                rule: rule.id,
+                on_store_failure: rule.on_store_failure,
             });
             self.origins.push(Origin {
                 rule: Some(rule),
-                on_store_failure: rule.on_store_failure,
+                is_taken_for_a_report: costing.is_taken_for_a_report(),
             });
         }
     }
 
-    fn add_override(
-        &mut self,
-        policy: &Policy,
-        descriptor: usize,
-        count: u64,
-        period: Period,
-        role: Role,
-    ) {
-        let defaults = policy.defaults();
-        let path = &self.matches[descriptor].path;
+    fn add_override(&mut self, descriptor: usize, path: &Path, count: u64, period: Period) {
+        let defaults = self.defaults;
         let rule = path.end().and_then(|node| overridden_rule(node, period));
         let algorithm = rule.and_then(Rule::limit).map(|limit| limit.algorithm);
-        let charge = rule.map_or(defaults.charge, |rule| rule.charge);
-        let on_store_failure = rule.map_or(defaults.on_store_failure, |rule| rule.on_store_failure);
         let limit = defaults.override_limit(count, period, algorithm);
+        let mode = rule.map_or(defaults.charge, |rule| rule.charge);
+        let costing = self.costing(descriptor, mode, rule.and_then(|rule| rule.cost));
         self.charges.push(Charge {
             key: path.literal_identity().counter(LimitId::of(&limit)),
-            terms: self.terms(descriptor, limit, charge),
+            terms: costing.terms(limit),
             descriptor,
-            role,
+            role: self.usual_role,
+            rule: rule.map_or(RuleId::default(), |rule| rule.id),
+            on_store_failure: rule.map_or(defaults.on_store_failure, |rule| rule.on_store_failure),
         });
         self.origins.push(Origin {
             rule: None,
-            on_store_failure,
+            is_taken_for_a_report: costing.is_taken_for_a_report(),
         });
     }
 
-    fn terms(&self, descriptor: usize, limit: Limit, charge: ChargeMode) -> Terms {
-        let Descriptor { cost, refund, .. } = self.request.descriptors[descriptor];
-        Terms {
-            action: if refund {
-                Action::Refund
-            } else {
-                Action::Spend
-            },
-            own: !refund && cost.is_some_and(|cost| cost > 0),
-            always: charge == ChargeMode::Always,
-            ..Terms::spend(limit, cost.unwrap_or(self.request.cost.max(1).into()))
-        }
+    fn costing(&self, descriptor: usize, mode: ChargeMode, kind: Option<CostKind>) -> Costing {
+        Costing::new(
+            self.request,
+            &self.request.descriptors[descriptor],
+            mode,
+            kind,
+        )
     }
 }
 

@@ -1,10 +1,9 @@
 //! Decides requests as the service would, but on counters of its own and at a time that is given.
 
-use super::answer::{Answer, Answers};
 use super::decision::Decision;
 use super::plan::Plan;
 use super::request::Request;
-use crate::model::clock::Micros;
+use crate::model::clock::{Clock, Micros};
 use crate::policy::Policy;
 use crate::store::{MemorySettings, MemoryStore};
 
@@ -16,7 +15,7 @@ pub(crate) struct Rehearsal {
 impl Rehearsal {
     pub(crate) fn new(max_counters: usize) -> Self {
         Self {
-            store: MemoryStore::new(&MemorySettings { max_counters }),
+            store: MemoryStore::new(&MemorySettings { max_counters }, Clock::default()),
         }
     }
 
@@ -29,12 +28,7 @@ impl Rehearsal {
         read: impl FnOnce(&Decision) -> T,
     ) -> T {
         let plan = Plan::new(policy, request, false);
-        let readings: Answers = self
-            .store
-            .decide(&plan.charges, now)
-            .into_iter()
-            .map(Answer::from)
-            .collect();
+        let readings = self.store.decide_at(&plan.charges, now);
         read(&Decision::new(&plan, &readings, false))
     }
 }

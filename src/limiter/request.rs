@@ -9,7 +9,8 @@ use crate::model::Entry;
 pub struct Request {
     pub domain: Bytes,
     pub descriptors: Vec<Descriptor>,
-    /// The cost of each descriptor that has none of its own. 0 means 1, since the wire cannot tell it from none.
+    /// The cost of each descriptor that has none of its own. 0 means 1, since the wire cannot tell
+    /// it from none.
     pub cost: u32,
 }
 

@@ -5,9 +5,6 @@ use std::time::Duration;
 use jiff::fmt::serde::unsigned_duration::friendly::compact::required as duration;
 use serde::{Deserialize, Serialize};
 
-use crate::store::MemorySettings;
-use crate::store::redis::RedisSettings;
-
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct EngineSettings {
     /// Count and report, but never refuse.
@@ -18,10 +15,6 @@ pub struct EngineSettings {
     pub store_timeout: Duration,
     /// How many calls leaky buckets may hold at once.
     pub max_held: usize,
-    pub memory: MemorySettings,
-    pub redis: RedisSettings,
-    /// For limits whose period is one second.
-    pub per_second_redis: RedisSettings,
 }
 
 impl Default for EngineSettings {
@@ -31,9 +24,6 @@ impl Default for EngineSettings {
             quota_mode: false,
             store_timeout: Duration::from_millis(500),
             max_held: 10_000,
-            memory: MemorySettings::default(),
-            redis: RedisSettings::default(),
-            per_second_redis: RedisSettings::default(),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! What a caller is told.
+//! What a request is answered.
 
 use serde_json::{Map, Value};
 
@@ -92,4 +92,6 @@ pub enum Undecided {
     StoreFailed,
     #[error("no policy has arrived yet")]
     NoPolicy,
+    #[error("the service is overloaded, and the call waited too long")]
+    Shed,
 }

@@ -9,55 +9,79 @@ pub type Micros = u64;
 
 pub const SECOND: Micros = 1_000_000;
 
-/// The system's clock by default; one that stands still until it is set, for tests.
+/// The system's clock by default. Tests use the other two kinds.
 #[derive(Clone, Debug, Default)]
-pub struct Clock(Option<Arc<AtomicU64>>);
+pub struct Clock(Source);
+
+#[derive(Clone, Debug, Default)]
+enum Source {
+    #[default]
+    System,
+    Manual(Arc<AtomicU64>),
+    Tokio {
+        start: Micros,
+        at: tokio::time::Instant,
+    },
+}
 
 impl Clock {
+    /// A clock that stands still until it is set.
     pub fn manual(now: Micros) -> Self {
-        Self(Some(Arc::new(AtomicU64::new(now))))
+        Self(Source::Manual(Arc::new(AtomicU64::new(now))))
     }
 
-    /// Moves a manual clock, and does nothing to the system's.
+    /// A clock that moves with tokio's, which a test can pause.
+    pub fn following_tokio(start: Micros) -> Self {
+        Self(Source::Tokio {
+            start,
+            at: tokio::time::Instant::now(),
+        })
+    }
+
+    /// Moves a manual clock, and does nothing to any other.
     pub fn set(&self, now: Micros) {
-        if let Some(manual) = &self.0 {
+        if let Source::Manual(manual) = &self.0 {
             manual.store(now, Ordering::Relaxed);
         }
     }
 
-    pub(crate) fn is_manual(&self) -> bool {
-        self.0.is_some()
+    pub fn is_system(&self) -> bool {
+        matches!(self.0, Source::System)
     }
 
-    /// For measuring: it starts at the system's time, and then never steps.
-    pub(crate) fn steady(&self) -> Micros {
+    /// The time for measuring: it starts at the system's, and then never steps.
+    pub fn steady(&self) -> Micros {
+        self.steady_at(Instant::now())
+    }
+
+    /// The same, for a caller who has only just read the monotonic clock.
+    pub fn steady_at(&self, now: Instant) -> Micros {
         static START: LazyLock<(Micros, Instant)> =
             LazyLock::new(|| (Clock::default().now(), Instant::now()));
-        if self.is_manual() {
-            self.now()
-        } else {
-            START.0 + micros(START.1.elapsed())
+        if !self.is_system() {
+            return self.now();
         }
+        let (start, at) = *START;
+        start + micros(now.saturating_duration_since(at))
     }
 
     #[expect(clippy::disallowed_methods, reason = "this is the clock")]
     pub fn now(&self) -> Micros {
         match &self.0 {
-            Some(manual) => manual.load(Ordering::Relaxed),
-            None => micros(
+            Source::System => micros(
                 SystemTime::now()
                     .duration_since(SystemTime::UNIX_EPOCH)
                     .unwrap_or_default(),
             ),
+            Source::Manual(manual) => manual.load(Ordering::Relaxed),
+            Source::Tokio { start, at } => start + micros(at.elapsed()),
         }
     }
 }
 
 pub fn micros(duration: Duration) -> Micros {
-    duration
-        .as_secs()
-        .saturating_mul(SECOND)
-        .saturating_add(duration.subsec_micros().into())
+    let whole_seconds = duration.as_secs().saturating_mul(SECOND);
+    whole_seconds.saturating_add(duration.subsec_micros().into())
 }
 
 /// Rounds up, so that a client who waits this long is never early.

@@ -32,7 +32,8 @@ fn reorders_text(character: char) -> bool {
     matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// Enough of a value to recognise it by, and too little to use it if it is a credential: at most half, and 8 characters.
+/// Enough of a value to recognise it by, and too little to use it if it is a credential: at most
+/// half, and 8 characters.
 pub(crate) fn shortened(value: &[u8]) -> String {
     printable(
         value,

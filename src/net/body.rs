@@ -7,12 +7,11 @@ use bytes::Bytes;
 use http_body::Body;
 use http_body_util::BodyExt;
 
-/// The bound on all buffered bodies. HTTP/2's flow control cannot be that bound: halves of many
-/// large messages would fill a connection's window, and none could finish.
-const MOST_BUFFERED_BYTES: usize = 256 << 20;
-/// So much of each body is outside that bound, so that large bodies cannot crowd out usual ones.
+/// HTTP/2's flow control cannot be the bound on all bodies: halves of many large messages would
+/// fill a connection's window, and none could finish.
+const BUDGET_BYTES: usize = 128 << 20;
+/// So much of each body is outside the budget, so that large bodies cannot crowd out usual ones.
 const FREE_BYTES: usize = 4 << 10;
-static BUFFERED_BYTES: AtomicUsize = AtomicUsize::new(0);
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Unread {
@@ -25,20 +24,68 @@ pub(crate) enum Unread {
     Broken(String),
 }
 
-/// The bytes of one body. They count toward [`MOST_BUFFERED_BYTES`] until this is dropped.
-#[derive(Default)]
-pub(crate) struct Buffered {
+/// The bytes in the bodies that one port has buffered. Each port has its own, so that the clients
+/// of one cannot cause refusals on another.
+pub(crate) struct BodyBudget(AtomicUsize);
+
+/// The bytes of one body. They count against their budget until this is dropped.
+pub(crate) struct Buffered<'a> {
+    budget: &'a BodyBudget,
     bytes: usize,
 }
 
-impl Buffered {
-    pub(crate) fn add(&mut self, bytes: usize) -> Result<(), Unread> {
+impl BodyBudget {
+    pub(crate) const fn new() -> Self {
+        Self(AtomicUsize::new(0))
+    }
+
+    pub(crate) fn take(&self, bytes: usize) -> Result<Buffered<'_>, Unread> {
+        let mut buffered = Buffered {
+            budget: self,
+            bytes: 0,
+        };
+        buffered.add(bytes)?;
+        Ok(buffered)
+    }
+
+    pub(crate) async fn read<B>(
+        &self,
+        body: &mut B,
+        most_bytes: usize,
+        timeout: Duration,
+    ) -> Result<Bytes, Unread>
+    where
+        B: Body<Data = Bytes, Error: ToString> + Unpin,
+    {
+        let read = async {
+            let mut whole = Vec::new();
+            let mut buffered = self.take(0)?;
+            while let Some(frame) = body.frame().await {
+                let frame = frame.map_err(|error| Unread::Broken(error.to_string()))?;
+                let Some(piece) = frame.data_ref() else {
+                    continue;
+                };
+                if whole.len() + piece.len() > most_bytes {
+                    return Err(Unread::Oversized);
+                }
+                buffered.add(piece.len())?;
+                // A piece is copied, since it would keep its connection's whole buffer alive.
+                whole.extend_from_slice(piece);
+            }
+            Ok(Bytes::from(whole))
+        };
+        tokio::time::timeout(timeout, read)
+            .await
+            .unwrap_or(Err(Unread::TooSlow))
+    }
+}
+
+impl Buffered<'_> {
+    fn add(&mut self, bytes: usize) -> Result<(), Unread> {
         let counted_before = self.counted();
         self.bytes += bytes;
         let more = self.counted() - counted_before;
-        if more > 0
-            && BUFFERED_BYTES.fetch_add(more, Ordering::Relaxed) + more > MOST_BUFFERED_BYTES
-        {
+        if more > 0 && self.budget.0.fetch_add(more, Ordering::Relaxed) + more > BUDGET_BYTES {
             return Err(Unread::Oversized);
         }
         Ok(())
@@ -49,40 +96,10 @@ impl Buffered {
     }
 }
 
-impl Drop for Buffered {
+impl Drop for Buffered<'_> {
     fn drop(&mut self) {
         if self.counted() > 0 {
-            BUFFERED_BYTES.fetch_sub(self.counted(), Ordering::Relaxed);
+            self.budget.0.fetch_sub(self.counted(), Ordering::Relaxed);
         }
     }
-}
-
-pub(crate) async fn read_body<B>(
-    body: &mut B,
-    most_bytes: usize,
-    timeout: Duration,
-) -> Result<Bytes, Unread>
-where
-    B: Body<Data = Bytes, Error: ToString> + Unpin,
-{
-    let read = async {
-        let mut whole = Vec::new();
-        let mut buffered = Buffered::default();
-        while let Some(frame) = body.frame().await {
-            let frame = frame.map_err(|error| Unread::Broken(error.to_string()))?;
-            let Some(piece) = frame.data_ref() else {
-                continue;
-            };
-            if whole.len() + piece.len() > most_bytes {
-                return Err(Unread::Oversized);
-            }
-            buffered.add(piece.len())?;
-            // A piece is copied, since it would keep its connection's whole buffer alive.
-            whole.extend_from_slice(piece);
-        }
-        Ok(Bytes::from(whole))
-    };
-    tokio::time::timeout(timeout, read)
-        .await
-        .unwrap_or(Err(Unread::TooSlow))
 }

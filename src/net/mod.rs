@@ -5,6 +5,7 @@ mod address;
 mod body;
 mod dial;
 pub(crate) mod http;
+mod intake;
 mod listener;
 pub(crate) mod protobuf;
 mod settings;
@@ -13,8 +14,9 @@ mod tls;
 
 pub(crate) use accept::{Connections, Handler, Worker};
 pub(crate) use address::Address;
-pub(crate) use body::{Buffered, Unread, read_body};
+pub(crate) use body::{BodyBudget, Unread};
 pub(crate) use dial::Target;
+pub(crate) use intake::{BusyConnections, Intake, Rationed, Work};
 pub(crate) use listener::{Listener, Stream, raise_open_file_limit};
 pub(crate) use settings::ConnectionSettings;
 pub(crate) use threads::{runtime, spawn_runtime};

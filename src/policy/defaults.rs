@@ -3,8 +3,9 @@
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
-use super::spec::{ChargeMode, FailureMode};
+use super::spec::ChargeMode;
 use crate::algorithm::{Algorithm, Calendar, Limit, MAX_LOG_COUNT, Period, Unit};
+use crate::model::FailureMode;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Defaults {
@@ -27,7 +28,8 @@ impl Default for Defaults {
 }
 
 impl Defaults {
-    /// A day or more without a burst is a quota, which people expect to start afresh at a known time.
+    /// A day or more without a burst is a quota, which people expect to start afresh at a known
+    /// time.
     pub(super) fn algorithm_for(&self, period: Period, has_burst: bool) -> Algorithm {
         let quota = period.micros() >= Unit::Day.micros() && !has_burst;
         self.algorithm.unwrap_or(if quota {

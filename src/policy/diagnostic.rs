@@ -105,7 +105,8 @@ impl Diagnostics {
         });
     }
 
-    /// Puts them in reading order. A fault behind a YAML anchor is met once for each use, and kept once.
+    /// Puts them in reading order. A fault behind a YAML anchor is met once for each use, and kept
+    /// once.
     pub(super) fn tidy(&mut self) {
         self.found.sort();
         self.found.dedup();

@@ -25,7 +25,8 @@ pub struct Source {
 pub struct Selection {
     /// And a folder with no file is an empty policy.
     pub any_extension: bool,
-    /// Names that start with one dot. Those with two are the inner folders of a mounted ConfigMap, and never read.
+    /// Names that start with one dot. Those with two are the inner folders of a mounted ConfigMap,
+    /// and never read.
     pub hidden: bool,
     /// Beside a folder `config`, whatever is named `config.*`.
     pub siblings: bool,

@@ -1,4 +1,5 @@
-//! Chooses among sibling nodes: the exact value, then the narrowest range, then the first pattern, then the key alone.
+//! Chooses among sibling nodes: the exact value, then the narrowest range, then the first pattern,
+//! then the key alone.
 
 use std::net::IpAddr;
 

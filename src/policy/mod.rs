@@ -1,4 +1,5 @@
-//! Policies: from files or xDS, through [`spec`], to a validated tree that descriptors are matched against.
+//! Policies: from files or xDS, through [`spec`], to a validated tree that descriptors are matched
+//! against.
 //!
 //! Everything is checked when a policy loads, so matching cannot fail.
 

@@ -31,8 +31,8 @@ pub(super) fn parse_range(text: &str) -> Option<IpNet> {
     })
 }
 
-/// Ranges either nest or are apart. So in sorted order the last that starts at or before an address is the narrowest
-/// that holds it, or lies inside that one.
+/// Ranges either nest or are apart. So in sorted order the last that starts at or before an address
+/// is the narrowest that holds it, or lies inside that one.
 #[derive(Default)]
 pub(super) struct Networks {
     v4: Family<u32>,

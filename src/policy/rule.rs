@@ -2,15 +2,18 @@
 
 use jiff::tz::TimeZone;
 
-use super::spec::{ChargeMode, FailureMode, LimitSpec};
+use super::spec::{ChargeMode, CostKind, LimitSpec};
 use super::{Defaults, Diagnostics};
 use crate::algorithm::{Algorithm, Calendar, Limit, MAX_LOG_COUNT, Period};
+use crate::model::FailureMode;
 use crate::model::text::quoted;
-use crate::store::LimitId;
+use crate::store::{LimitId, RuleId};
 
 pub struct Rule {
     /// Numbers the rules of a policy from 0.
     pub index: usize,
+    /// Unlike the index, this stays the same across reloads.
+    pub id: RuleId,
     /// Stands for the rule in metrics: its name, or else where it is in the tree.
     pub label: String,
     /// Empty if it has none.
@@ -18,6 +21,7 @@ pub struct Rule {
     /// `None` is unlimited.
     pub limit: Option<(Limit, LimitId)>,
     pub charge: ChargeMode,
+    pub cost: Option<CostKind>,
     pub on_store_failure: FailureMode,
     pub replaces: Vec<String>,
 }
@@ -28,7 +32,7 @@ impl Rule {
         self.limit.as_ref().map(|(limit, _)| limit)
     }
 
-    /// `None` after an error. The index and the label are left for the caller.
+    /// `None` after an error. The index, the id and the label are left for the caller.
     pub(super) fn new(
         spec: LimitSpec,
         defaults: &Defaults,
@@ -78,10 +82,12 @@ impl Rule {
         };
         Some(Self {
             index: 0,
+            id: RuleId::default(),
             label: String::new(),
             name,
             limit: limit.map(|limit| (limit.clone(), LimitId::of(&limit))),
             charge: spec.charge.unwrap_or(defaults.charge),
+            cost: spec.cost,
             on_store_failure: spec.on_store_failure.unwrap_or(defaults.on_store_failure),
             replaces,
         })

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Position;
 use crate::algorithm::{Algorithm, MAX_COUNT, Period, Unit};
+use crate::model::FailureMode;
 
 /// The JSON Schema of a policy file.
 pub fn schema() -> schemars::Schema {
@@ -141,6 +142,8 @@ pub struct LimitSpec {
     pub time_zone: Option<String>,
     /// When the cost is recorded.
     pub charge: Option<ChargeMode>,
+    /// What this limit's costs are, which decides whether one that is refused is recorded.
+    pub cost: Option<CostKind>,
     /// What to answer while Redis does not.
     pub on_store_failure: Option<FailureMode>,
     /// No limit at all.
@@ -166,24 +169,28 @@ pub enum ChargeMode {
     Always,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum FailureMode {
-    /// Apply the same limit from this replica's memory.
-    #[default]
-    Local,
-    /// Let the request pass.
-    Allow,
-    /// Refuse the request.
-    Deny,
-    /// Fail the call, and leave the choice to Envoy's `failure_mode_deny`.
-    Error,
-}
-
-impl FailureMode {
-    pub const ALL: [Self; 4] = [Self::Local, Self::Allow, Self::Deny, Self::Error];
+impl ChargeMode {
+    pub const ALL: [Self; 2] = [Self::Allowed, Self::Always];
 
     pub fn name(self) -> &'static str {
-        ["local", "allow", "deny", "error"][self as usize]
+        ["allowed", "always"][self as usize]
+    }
+}
+
+/// Without it, a descriptor's own cost counts as reported, and the request's cost as asked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum CostKind {
+    /// Weights that are asked for before the work. One that is refused spends nothing.
+    Asked,
+    /// Usage that is reported after the work. It is recorded even when it does not fit.
+    Reported,
+}
+
+impl CostKind {
+    pub const ALL: [Self; 2] = [Self::Asked, Self::Reported];
+
+    pub fn name(self) -> &'static str {
+        ["asked", "reported"][self as usize]
     }
 }

@@ -2,9 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::spec::{ChargeMode, FailureMode};
+use super::spec::ChargeMode;
 use super::{Node, Policy, Rule};
 use crate::algorithm::Algorithm;
+use crate::model::FailureMode;
 use crate::model::text::printable;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -33,6 +34,7 @@ impl Policy {
                 .any(|node| node.shared_as.is_some())
                 .then(|| "shared counter".to_owned()),
             (rule.charge == ChargeMode::Always).then(|| "charges always".to_owned()),
+            rule.cost.map(|kind| format!("costs are {}", kind.name())),
             (rule.on_store_failure != FailureMode::Local)
                 .then(|| format!("{} on store failure", rule.on_store_failure.name())),
             (!rule.replaces.is_empty())

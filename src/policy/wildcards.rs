@@ -1,6 +1,7 @@
 //! Finds the first of many wildcard patterns that matches a value, without trying them all.
 //!
-//! Each pattern is filed under its longest piece of fixed text, and tried only on values that have that piece.
+//! Each pattern is filed under its longest piece of fixed text, and tried only on values that have
+//! that piece.
 
 use aho_corasick::AhoCorasick;
 use foldhash::HashMap;
@@ -12,7 +13,8 @@ pub(super) type Text = SmallVec<[u8; 24]>;
 
 /// Text in which each `*` matches any run of bytes.
 struct Wildcard {
-    /// The text before, between and after the stars; none if having the piece that it is filed under is enough.
+    /// The text before, between and after the stars; none if having the piece that it is filed
+    /// under is enough.
     pieces: Box<[Box<[u8]>]>,
     node: usize,
 }

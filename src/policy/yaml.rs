@@ -1,7 +1,8 @@
 //! YAML text to a tree that keeps positions and leaves scalars as written.
 //!
-//! Where YAML readers differ, this does what envoyproxy/ratelimit's does: only the first document is read, and of
-//! repeated or merged keys the last wins, except that two `rate_limit`s are combined field by field.
+//! Where YAML readers differ, this does what envoyproxy/ratelimit's does: only the first document
+//! is read, and of repeated or merged keys the last wins, except that two `rate_limit`s are
+//! combined field by field.
 
 use std::borrow::Cow;
 use std::collections::HashMap;

@@ -63,7 +63,7 @@ impl Health {
                 "the policy has no domain",
             ),
             (
-                self.settings.needs_redis && self.engine.store_is_failing(),
+                self.settings.needs_redis && self.engine.storage.is_failing(),
                 "Redis is unavailable",
             ),
         ];

@@ -9,4 +9,3 @@ mod settings;
 pub(crate) use run::{Launch, run};
 pub(crate) use server::Addresses;
 pub use settings::Settings;
-pub(crate) use settings::is_from_kubernetes;

@@ -1,6 +1,7 @@
 //! The life of the process, from its first policy to its exit.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use axum::Router;
@@ -14,6 +15,7 @@ use crate::limiter::{Engine, Meters};
 use crate::model::clock::Clock;
 use crate::net::Address;
 use crate::policy::Policy;
+use crate::store::Storage;
 use crate::telemetry::{Metrics, Traces};
 
 /// What the service is started with, beyond its settings.
@@ -39,7 +41,16 @@ pub(crate) async fn run(settings: Settings, launch: Launch) -> Result<()> {
         Some(text) => Feed::fixed(Policy::parse(text, &settings.defaults))?,
         None => Feed::open(&settings.service.policy, settings.defaults)?,
     };
-    let engine = Engine::start(policy, settings.engine, launch.meters, Clock::default()).await?;
+    let storage = Storage::open(&settings.store, Clock::default()).await?;
+    let engine = Engine::new(
+        policy,
+        storage,
+        settings.engine,
+        launch.meters,
+        Clock::default(),
+    );
+    let kept_up = engine.clone();
+    tokio::spawn(async move { kept_up.storage.keep_up().await });
     let parts = Parts {
         engine: engine.clone(),
         metrics: Arc::new(launch.metrics),
@@ -69,10 +80,26 @@ pub(crate) async fn run(settings: Settings, launch: Launch) -> Result<()> {
         _ = interrupt.recv() => {}
     }
     server.drain().await;
+    settle_before_exit(&engine.storage, settings.service.shutdown.timeout).await;
     if let Some(traces) = traces {
         tokio::task::spawn_blocking(move || traces.flush()).await?;
     }
     Ok(())
+}
+
+/// What was decided without Redis exists only in this process until Redis has recorded it.
+async fn settle_before_exit(storage: &Storage, timeout: Duration) {
+    if let counters @ 1.. = storage.unrecorded() {
+        tracing::info!(counters, "recording in Redis what was decided without it");
+    }
+    let settled = tokio::time::timeout(timeout, storage.settle_all()).await;
+    if settled.is_err() {
+        let counters = storage.unrecorded();
+        tracing::error!(
+            counters,
+            "stopping before Redis has confirmed all usage; the rest is lost"
+        );
+    }
 }
 
 fn log_listening(addresses: &Addresses, engine: &Engine) {
@@ -83,7 +110,7 @@ fn log_listening(addresses: &Addresses, engine: &Engine) {
         admin = %addresses.admin,
         metrics = unless_off(&addresses.metrics),
         debug = unless_off(&addresses.debug),
-        store = engine.describe_store(),
+        store = engine.storage.describe(),
         "listening"
     );
 }

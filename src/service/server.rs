@@ -154,7 +154,7 @@ fn thread_count(settings: &ServiceSettings, engine: &Engine) -> Result<usize> {
     // A Redis on this machine needs a core too, and a thread that competes with it only makes
     // batches smaller.
     let cores = std::thread::available_parallelism()?.get();
-    let spare_cores = cores - usize::from(engine.has_local_redis());
+    let spare_cores = cores - usize::from(engine.storage.has_local_redis());
     Ok(spare_cores.max(1))
 }
 

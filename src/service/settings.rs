@@ -12,15 +12,18 @@ use crate::feed::PolicySettings;
 use crate::limiter::EngineSettings;
 use crate::net::{Address, ConnectionSettings, ServerTls};
 use crate::policy::Defaults;
+use crate::store::StoreSettings;
 use crate::telemetry::{LogSettings, MetricsSettings, TraceSettings};
 
-/// In a settings file, the keys of all three parts stand side by side at the top.
+/// In a settings file, the keys of all four parts stand side by side at the top.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Settings {
     #[serde(flatten)]
     pub defaults: Defaults,
     #[serde(flatten)]
     pub engine: EngineSettings,
+    #[serde(flatten)]
+    pub store: StoreSettings,
     #[serde(flatten)]
     pub service: ServiceSettings,
 }
@@ -92,7 +95,8 @@ impl Default for HttpSettings {
     }
 }
 
-/// What else, beyond the process being alive, `/healthcheck` needs. `/ready` and gRPC health need the same.
+/// What else, beyond the process being alive, `/healthcheck` needs. `/ready` and gRPC health need
+/// the same.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct HealthSettings {
     pub needs_policy: bool,
@@ -106,7 +110,7 @@ pub struct ShutdownSettings {
     /// How long to keep serving after `/ready` starts to fail, while proxies learn of it.
     #[serde(with = "duration")]
     pub delay: Duration,
-    /// How long calls in flight may then take.
+    /// How long calls in flight may then take, and after them the recording of what Redis lacks.
     #[serde(with = "duration")]
     pub timeout: Duration,
 }
@@ -118,12 +122,4 @@ impl Default for ShutdownSettings {
             timeout: Duration::from_secs(5),
         }
     }
-}
-
-/// Kubernetes sets such variables for each Service, whose name may start as our variables do.
-pub(crate) fn is_from_kubernetes(name: &str, value: &str) -> bool {
-    value.starts_with("tcp://")
-        || ["_SERVICE_HOST", "_SERVICE_PORT", "_TCP_", "_UDP"]
-            .iter()
-            .any(|part| name.contains(part))
 }

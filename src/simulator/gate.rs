@@ -10,7 +10,8 @@ use crate::policy::Policy;
 const DOMAIN: &str = "simulator";
 const KEY: &str = "caller";
 
-/// What a client gets for one request. `limit`, `remaining`, `reset` and `retry_after` are the values of its headers.
+/// What a client gets for one request. `limit`, `remaining`, `reset` and `retry_after` are the
+/// values of its headers.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Reply {
     pub at: Micros,
@@ -81,7 +82,7 @@ impl Gate {
             .decide(&self.policy, &self.check, now, |decision| {
                 decision
                     .charges()
-                    .find_map(|decided| Some(decided.reading.reading()?.snapshot))
+                    .find_map(|decided| decided.reading.snapshot)
             });
         self.limit.capacity as f64 - counter.unwrap_or_default().usage(&self.limit, now)
     }

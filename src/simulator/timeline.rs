@@ -1,6 +1,7 @@
 //! A run as a picture, for the console and for reports: verdicts above, the level below.
 //!
-//! Positions across are percentages, so it fills any width without a script, and its text keeps its size.
+//! Positions across are percentages, so it fills any width without a script, and its text keeps its
+//! size.
 
 use serde::Serialize;
 

@@ -1,10 +1,14 @@
 //! What a store is asked: one charge for each limit that a request matched.
 
+use std::ops::Deref;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use smallvec::SmallVec;
 
-use super::key::CounterKey;
+use super::key::{CounterKey, RuleId};
 use crate::algorithm::{Terms, Vote};
-use crate::model::Role;
+use crate::model::{FailureMode, Role};
 
 /// What one request asks of one counter.
 #[derive(Clone, Debug)]
@@ -15,11 +19,23 @@ pub struct Charge {
     /// and have the same role.
     pub descriptor: usize,
     pub role: Role,
+    pub rule: RuleId,
+    pub on_store_failure: FailureMode,
 }
 
-pub type Charges = Vec<Charge>;
-
 impl Charge {
+    /// An enforced charge of the first descriptor.
+    pub fn new(key: CounterKey, terms: Terms) -> Self {
+        Self {
+            key,
+            terms,
+            descriptor: 0,
+            role: Role::Enforced,
+            rule: RuleId::default(),
+            on_store_failure: FailureMode::default(),
+        }
+    }
+
     pub(crate) fn vote(&self, fits: bool) -> Vote {
         Vote {
             descriptor: self.descriptor,
@@ -31,7 +47,7 @@ impl Charge {
     /// This charge, for a store that sees only a part of its request.
     ///
     /// That store cannot know whether every quota is exhausted, so it must not refuse for one.
-    pub(crate) fn in_part(&self) -> Self {
+    fn in_part(&self) -> Self {
         let role = match self.role {
             Role::Quota => Role::Shadow,
             other => other,
@@ -59,5 +75,74 @@ impl Charge {
             let ahead = earlier.terms.ahead + asked;
             charges[pair[1]].terms.ahead = ahead.min(Terms::MAX_COST);
         }
+    }
+}
+
+/// Charges that are decided together. A clone shares them, so a store can keep them in its queue.
+#[derive(Clone, Debug, Default)]
+pub struct Charges(Arc<Shared>);
+
+#[derive(Debug, Default)]
+struct Shared {
+    list: Vec<Charge>,
+    withdrawn: AtomicBool,
+}
+
+/// Some of a request's charges.
+pub struct Part {
+    pub charges: Charges,
+    /// For each of them, its index in the whole request.
+    pub indices: SmallVec<[usize; 4]>,
+}
+
+impl Charges {
+    /// Tells a store that has not started on them that it need not.
+    pub fn withdraw(&self) {
+        self.0.withdrawn.store(true, Ordering::Relaxed);
+    }
+
+    pub fn are_withdrawn(&self) -> bool {
+        self.0.withdrawn.load(Ordering::Relaxed)
+    }
+
+    /// Makes one part for each value of `part_of`. Within a part, the order is kept.
+    pub fn split<P: Ord>(&self, part_of: impl Fn(&Charge) -> P) -> Vec<Part> {
+        let mut sorted: SmallVec<[(P, usize); 8]> = self.iter().map(part_of).zip(0..).collect();
+        sorted.sort_unstable();
+        let part = |members: &[(P, usize)]| {
+            let indices: SmallVec<_> = members.iter().map(|(_, index)| *index).collect();
+            let charges = indices
+                .iter()
+                .map(|index: &usize| self[*index].in_part())
+                .collect();
+            Part { charges, indices }
+        };
+        sorted
+            .chunk_by(|left, right| left.0 == right.0)
+            .map(part)
+            .collect()
+    }
+}
+
+impl From<Vec<Charge>> for Charges {
+    fn from(list: Vec<Charge>) -> Self {
+        Self(Arc::new(Shared {
+            list,
+            withdrawn: AtomicBool::new(false),
+        }))
+    }
+}
+
+impl FromIterator<Charge> for Charges {
+    fn from_iter<I: IntoIterator<Item = Charge>>(charges: I) -> Self {
+        Vec::from_iter(charges).into()
+    }
+}
+
+impl Deref for Charges {
+    type Target = [Charge];
+
+    fn deref(&self) -> &[Charge] {
+        &self.0.list
     }
 }

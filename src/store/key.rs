@@ -1,12 +1,14 @@
 //! A counter's identity: a hash of its domain, entries, algorithm and period.
 //!
-//! This is part of the format stored in Redis. Values are hashed because they are often credentials.
+//! This is part of the format stored in Redis. Values are hashed because they are often
+//! credentials.
 
 use smallvec::SmallVec;
 
 use crate::algorithm::Limit;
 
-/// Collects a descriptor's identity. Every field carries its length, so no two descriptors read alike.
+/// Collects a descriptor's identity. Every field carries its length, so no two descriptors read
+/// alike.
 pub struct DescriptorHasher(SmallVec<[u8; 112]>);
 
 impl DescriptorHasher {
@@ -50,13 +52,15 @@ impl DescriptorHasher {
 pub struct DescriptorId([u8; 16]);
 
 impl DescriptorId {
-    /// Mixing two hashes is as strong as hashing again, and the limit's is worked out when the policy loads.
+    /// Mixing two hashes is as strong as hashing again, and the limit's is worked out when the
+    /// policy loads.
     pub fn counter(self, limit: LimitId) -> CounterKey {
         CounterKey(std::array::from_fn(|index| self.0[index] ^ limit.0[index]))
     }
 }
 
-/// The hash of an algorithm and a period. Its first two bytes are zero, so a descriptor's counters all start alike.
+/// The hash of an algorithm and a period. Its first two bytes are zero, so a descriptor's counters
+/// all start alike.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct LimitId([u8; 16]);
 
@@ -75,7 +79,7 @@ pub struct CounterKey(pub [u8; 16]);
 
 impl CounterKey {
     /// Which of `groups` the counter belongs to; the same for all counters of one descriptor.
-    pub(crate) fn group(self, groups: usize) -> usize {
+    pub fn group(self, groups: usize) -> usize {
         usize::from(u16::from_le_bytes([self.0[0], self.0[1]])) % groups
     }
 }
@@ -83,4 +87,24 @@ impl CounterKey {
 fn hash(bytes: &[u8]) -> [u8; 16] {
     let digest = blake3::hash(bytes);
     std::array::from_fn(|index| digest.as_bytes()[index])
+}
+
+/// Tells rules apart where they compete for memory. Now and then two share one, and count as one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct RuleId(u16);
+
+impl RuleId {
+    /// Every [`Self::index`] is below this.
+    pub const COUNT: usize = 4096;
+
+    pub fn of(domain: &str, label: &str) -> Self {
+        let mut hasher = DescriptorHasher::new(domain.as_bytes());
+        hasher.field(b'r', label.as_bytes());
+        let DescriptorId([low, high, ..]) = hasher.finish();
+        Self(u16::from_le_bytes([low, high]))
+    }
+
+    pub fn index(self) -> usize {
+        usize::from(self.0) % Self::COUNT
+    }
 }

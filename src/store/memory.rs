@@ -1,127 +1,121 @@
-//! Counters in this process: the default store, the fallback while Redis is away, and the simulator's.
+//! Counters in this process: the store without Redis, and the simulator's.
 
-use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
+use tokio::time::Instant;
 
-use super::table::Shard;
-use super::{Charge, CounterKey, Kept, Reading, Readings, Table};
+use super::charge::{Charge, Charges};
+use super::contract::{Store, Unavailable};
+use super::key::CounterKey;
+use super::reading::{DecidedBy, Reading, Readings};
+use super::settings::MemorySettings;
+use super::table::{Keep, Kept, Section, Table};
 use crate::algorithm::{Admission, Counter, Snapshot};
 use crate::model::Role;
-use crate::model::clock::Micros;
+use crate::model::clock::{Clock, Micros};
 
-/// About what one counter takes with its share of the index.
-const BYTES_PER_PLACE: usize = 80;
-/// Above any share of a capacity, so a caller who is being refused outlasts every other. Each refusal adds 1.
-const WORTH_OF_REFUSED: f32 = 4.0;
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct MemorySettings {
-    /// A sliding log counts for more than one, by its size.
-    pub max_counters: usize,
-}
-
-impl Default for MemorySettings {
-    fn default() -> Self {
-        Self {
-            max_counters: 2_000_000,
-        }
-    }
-}
+/// About what one counter takes, with its share of the index.
+const BYTES_PER_COUNTER: usize = 80;
 
 impl Kept for Counter {
     fn size(&self) -> usize {
-        1 + self.heap_bytes().div_ceil(BYTES_PER_PLACE)
+        1 + self.heap_bytes().div_ceil(BYTES_PER_COUNTER)
     }
 }
 
 pub struct MemoryStore {
     counters: Table<Counter>,
+    clock: Clock,
 }
 
 impl MemoryStore {
-    pub fn new(settings: &MemorySettings) -> Self {
+    pub fn new(settings: &MemorySettings, clock: Clock) -> Self {
         Self {
             counters: Table::new(settings.max_counters),
+            clock,
         }
     }
 
-    /// One atomic decision. No reading is missing.
-    pub fn decide(&self, charges: &[Charge], now: Micros) -> Readings {
+    /// Makes one atomic decision, at a time that is given instead of the clock's.
+    pub fn decide_at(&self, charges: &[Charge], now: Micros) -> Readings {
         let mut locked = self
             .counters
             .lock_all(charges.iter().map(|charge| charge.key));
         let fits = |Charge { key, terms, .. }: &Charge| {
-            let counter = locked.shard(*key).get(*key);
+            let counter = locked.section(*key).get(*key);
             let snapshot = counter.map(|counter| counter.snapshot(terms, now));
             terms.fit(snapshot.unwrap_or_default(), now)
         };
         let fits: SmallVec<[bool; 16]> = charges.iter().map(fits).collect();
-        let admission = Admission::of(
-            charges
-                .iter()
-                .zip(&fits)
-                .map(|(charge, fits)| charge.vote(*fits)),
-        );
-        let settle = |(index, charge): (usize, &Charge)| {
-            let (fits, spent) = (fits[index], admission.spends(index));
-            let shard = locked.shard(charge.key);
-            let snapshot = record(shard, charge, spent, now);
-            if !fits
-                && charge.role != Role::Shadow
-                && let Some(worth) = shard.worth_mut(charge.key)
-            {
-                *worth = worth.max(WORTH_OF_REFUSED) + 1.0;
+        let votes = charges
+            .iter()
+            .zip(&fits)
+            .map(|(charge, fits)| charge.vote(*fits));
+        let admission = Admission::of(votes);
+
+        let mut readings = Readings::with_capacity(charges.len());
+        for (index, charge) in charges.iter().enumerate() {
+            let section = locked.section(charge.key);
+            let spent = admission.spends(index);
+            let snapshot = record(section, charge, spent, now);
+            if !fits[index] && charge.role != Role::Shadow {
+                section.note_refusal(charge.key);
             }
-            Some(Reading {
-                fits,
+            readings.push(Reading {
+                fits: fits[index],
                 spent,
-                snapshot,
+                snapshot: Some(snapshot),
                 now,
-            })
-        };
-        charges.iter().enumerate().map(settle).collect()
+                decided_by: DecidedBy::Store,
+            });
+        }
+        readings
     }
 
-    /// Records whatever a charge that was refused elsewhere leaves behind.
-    pub(crate) fn record_refused(&self, charge: &Charge, now: Micros) {
-        record(&mut self.counters.lock(charge.key), charge, false, now);
+    /// Drops some of what has expired.
+    pub fn sweep(&self) {
+        self.counters.sweep(self.clock.now());
     }
 
-    pub fn reset(&self, keys: &[CounterKey]) {
-        let mut locked = self.counters.lock_all(keys.iter().copied());
-        keys.iter().for_each(|key| locked.shard(*key).remove(*key));
+    pub fn publish_metrics(&self) {
+        metrics::gauge!("penstock_memory_counters").set(self.counters.entries() as f64);
+        metrics::counter!("penstock_memory_evictions_total").absolute(self.counters.evictions());
     }
 
-    /// For sweeping and counting.
     pub fn table(&self) -> &Table<Counter> {
         &self.counters
     }
 }
 
-fn record(
-    shard: &mut Shard<Counter>,
-    Charge { key, terms, .. }: &Charge,
-    spent: bool,
-    now: Micros,
-) -> Snapshot {
-    let limit = &terms.limit;
+impl Store for MemoryStore {
+    async fn decide(&self, charges: &Charges, _: Instant) -> Readings {
+        self.decide_at(charges, self.clock.now())
+    }
+
+    async fn reset(&self, keys: &[CounterKey]) -> Result<(), Unavailable> {
+        self.counters.remove_all(keys);
+        Ok(())
+    }
+}
+
+/// Carries out one charge, and returns its counter afterwards. An empty counter is not kept.
+fn record(section: &mut Section<Counter>, charge: &Charge, spent: bool, now: Micros) -> Snapshot {
+    let Charge { key, terms, .. } = charge;
     let apply = |counter: &mut Counter| {
-        let lasts = counter
-            .record(terms, spent, now)
-            .then(|| counter.empty_after(limit, now));
-        (counter.snapshot(terms, now), lasts)
+        let changed = counter.record(terms, spent, now);
+        (changed, counter.snapshot(terms, now))
     };
     let mut created = None;
-    let (snapshot, lasts) = shard
-        .update(*key, apply)
-        .unwrap_or_else(|| apply(created.insert(Counter::new(limit.algorithm))));
-    let share_in_use =
-        || (snapshot.held(limit, now) as f32 / limit.capacity.max(1) as f32).min(2.0);
-    match (lasts, created) {
-        (None, _) => {}
-        (Some(0), _) => shard.remove(*key),
-        (Some(lasts), Some(counter)) => shard.insert(*key, counter, now, lasts, share_in_use()),
-        (Some(lasts), None) => shard.renew(*key, now, lasts, share_in_use()),
+    let (changed, snapshot) = match section.update(*key, apply) {
+        Some(applied) => applied,
+        None => apply(created.insert(Counter::new(terms.limit.algorithm))),
+    };
+    if changed {
+        let keep = Keep::until_empty(snapshot, &terms.limit, now, charge.rule);
+        match created {
+            _ if keep.lasts == 0 => section.remove(*key),
+            Some(counter) => section.insert(*key, counter, keep, now),
+            None => section.renew(*key, keep, now),
+        }
     }
     snapshot
 }

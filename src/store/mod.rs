@@ -1,18 +1,22 @@
-//! Where counters live. A store decides all the charges of a request together.
+//! Where counters live: in memory, or in Redis with a fallback round it. Each is a [`Store`].
 
 mod charge;
-mod either;
+mod contract;
+pub mod fallback;
 mod key;
 mod memory;
 mod reading;
 pub mod redis;
+mod settings;
+mod storage;
 mod table;
 
 pub use charge::{Charge, Charges};
-pub use either::Store;
+pub use contract::{Shard, Store, Unavailable};
 pub(crate) use key::DescriptorId;
-pub use key::{CounterKey, DescriptorHasher, LimitId};
-pub use memory::{MemorySettings, MemoryStore};
-pub(crate) use reading::Reading;
-pub use reading::Readings;
-pub(crate) use table::{Kept, Table};
+pub use key::{CounterKey, DescriptorHasher, LimitId, RuleId};
+pub use memory::MemoryStore;
+pub use reading::{DecidedBy, Reading, Readings};
+pub use settings::{MemorySettings, StoreSettings};
+pub use storage::Storage;
+pub(crate) use storage::ThreadStore;

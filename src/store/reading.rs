@@ -1,21 +1,70 @@
 //! What a store answers: one reading for each charge.
 
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
-use crate::algorithm::Snapshot;
-use crate::model::clock::Micros;
+use crate::algorithm::{Snapshot, Terms};
+use crate::model::FailureMode;
+use crate::model::clock::{Micros, SECOND};
 
 /// What became of one charge.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Reading {
     pub fits: bool,
-    /// Its cost was recorded as that of an admitted request.
+    /// It counts as a charge of an admitted request.
     pub spent: bool,
-    /// The counter after the charge.
-    pub snapshot: Snapshot,
-    /// The time by the store's clock.
+    /// The counter after the charge. `None` if the counter played no part.
+    pub snapshot: Option<Snapshot>,
+    /// The time of the snapshot, by the store's clock.
     pub now: Micros,
+    pub decided_by: DecidedBy,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DecidedBy {
+    /// The store that holds the counter.
+    Store,
+    /// This replica, because Redis has only just refused the same caller many times.
+    RecentRefusals,
+    /// This replica, because Redis gave no reading in time.
+    FailureMode(FailureMode),
+    /// Nobody: the charge certainly did not run. The fallback never passes this on.
+    Nobody,
+    /// The charge may have run, but its reading was lost. The fallback never passes this on.
+    Unknown,
 }
 
 /// With room for more than two, each of the many moves in a decision would be a call of `memcpy`.
-pub type Readings = SmallVec<[Option<Reading>; 2]>;
+pub type Readings = SmallVec<[Reading; 2]>;
+
+impl Reading {
+    /// For a charge whose counter was not looked at, and which therefore stands in nobody's way.
+    pub fn blank(decided_by: DecidedBy) -> Self {
+        Self {
+            fits: true,
+            spent: false,
+            snapshot: None,
+            now: 0,
+            decided_by,
+        }
+    }
+
+    pub fn blanks(charges: usize, decided_by: DecidedBy) -> Readings {
+        smallvec![Self::blank(decided_by); charges]
+    }
+
+    /// The units in use after the charge, or 0 if that is not known.
+    pub fn held(&self, terms: &Terms) -> u64 {
+        self.snapshot
+            .map_or(0, |counter| counter.held(&terms.limit, self.now))
+    }
+
+    /// The wait until the same charge would fit.
+    pub fn retry_after(&self, terms: &Terms) -> Micros {
+        match self.snapshot {
+            Some(counter) if terms.needs_room() => terms.retry_after(counter, self.now),
+            // Under the failure mode `deny`, nobody knows when Redis will be back.
+            None if !self.fits => SECOND,
+            _ => 0,
+        }
+    }
+}

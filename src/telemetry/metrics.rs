@@ -22,7 +22,7 @@ pub(crate) const SECONDS: [f64; 14] = [
 ];
 const BATCH_SIZES: [f64; 9] = [1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0, 128.0, 256.0];
 
-const HELP: [(&str, &str); 20] = [
+const HELP: [(&str, &str); 23] = [
     ("penstock_calls_total", "Calls, by result."),
     (
         "penstock_decisions_total",
@@ -46,7 +46,7 @@ const HELP: [(&str, &str); 20] = [
     ),
     (
         "penstock_decision_duration_seconds",
-        "From a decoded call to its verdict, without a leaky bucket's delay.",
+        "From a call's arrival to its verdict, without a leaky bucket's delay.",
     ),
     (
         "penstock_held_calls",
@@ -62,7 +62,7 @@ const HELP: [(&str, &str); 20] = [
     ),
     (
         "penstock_give_backs_total",
-        "Charges undone because another part of their request was refused.",
+        "Charges undone because their request was refused after all.",
     ),
     ("penstock_redis_duration_seconds", "Round trips to Redis."),
     ("penstock_redis_batch_size", "Requests in one script call."),
@@ -73,6 +73,18 @@ const HELP: [(&str, &str); 20] = [
     (
         "penstock_redis_open_breakers",
         "Pairs of a thread and a Redis node that are waiting for the node's return.",
+    ),
+    (
+        "penstock_replicas",
+        "The replicas that this one shares limits with, itself included.",
+    ),
+    (
+        "penstock_unrecorded_counters",
+        "Counters with usage that Redis has not confirmed yet.",
+    ),
+    (
+        "penstock_lost_usage_total",
+        "Units of cost that Redis may never be told of, by cause.",
     ),
     (
         "penstock_memory_counters",
@@ -139,7 +151,8 @@ impl Exporters {
         self.metrics.sections.push(section);
     }
 
-    /// Makes these the process's recorder. Whatever keeps a metric's handle must be made afterwards.
+    /// Makes these the process's recorder. Whatever keeps a metric's handle must be made
+    /// afterwards.
     pub(crate) fn install(self) -> Result<Metrics> {
         let installed = match self.others {
             None => metrics::set_global_recorder(self.prometheus).is_ok(),

@@ -1,4 +1,5 @@
-//! The standard process metrics. They are written as text because CPU time is a counter with a fraction.
+//! The standard process metrics. They are written as text because CPU time is a counter with a
+//! fraction.
 
 use std::fmt::Write;
 

@@ -1,4 +1,5 @@
-//! A span for each decision, joined to the caller's trace and exported over OTLP. No descriptor goes into one.
+//! A span for each decision, joined to the caller's trace and exported over OTLP. No descriptor
+//! goes into one.
 
 use std::sync::Arc;
 

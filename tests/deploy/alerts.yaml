@@ -32,6 +32,25 @@ PenstockDegradedAnswers:
     'penstock_degraded_answers_total{job="penstock", mode="local"}': 0+9x29 281+20x29 870+9x29
   summary: 2% of calls are decided without Redis.
 
+PenstockUsageUnrecorded:
+  series:
+    'penstock_unrecorded_counters{job="penstock", instance="a"}': 0x9 3x4 0x14 40x29 0x29
+    'penstock_unrecorded_counters{job="penstock", instance="b"}': 0x89
+  summary: 40 counters have usage that is only in a replica's memory, where a restart would lose it.
+
+PenstockUsageLost:
+  series:
+    'penstock_lost_usage_total{job="penstock", cause="connection"}': 0x29 1+1x29 30x29
+    'penstock_lost_usage_total{job="penstock", cause="no_room"}': 0x89
+  labels: {cause: connection}
+  summary: Usage may be missing from Redis, for the cause connection.
+
+PenstockShedding:
+  series:
+    'penstock_calls_total{job="penstock", result="allowed"}': 0+980x89
+    'penstock_calls_total{job="penstock", result="shed"}': 0+9x29 281+20x29 870+9x29
+  summary: 2% of calls wait so long that they are not decided.
+
 PenstockSlowDecisions:
   series:
     'penstock_decision_duration_seconds_count{job="penstock"}': 0+1000x89

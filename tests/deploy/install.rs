@@ -119,7 +119,7 @@ async fn a_pod_is_ready_without_its_redis_and_answers_while_it_drains() {
     let values =
         json!({"policy": policy(3), "redis": {"url": absent}, "drain": {"delaySeconds": 600}});
     let objects = Objects::render(&values);
-    assert_eq!(objects.pod()["spec"]["terminationGracePeriodSeconds"], 610);
+    assert_eq!(objects.pod()["spec"]["terminationGracePeriodSeconds"], 615);
     let penstock = pod::start(&objects);
     assert!(penstock.passes("user", "a").await);
     assert_eq!(pod::probes(&objects, &penstock).await, [true; 3]);
@@ -130,6 +130,20 @@ async fn a_pod_is_ready_without_its_redis_and_answers_while_it_drains() {
     })
     .await;
     assert_eq!(penstock.passing(4, "user", "a").await, 2);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Helm"]
+async fn a_pod_that_starts_without_redis_knows_its_share_and_scaling_restarts_no_pod() {
+    let redis = json!({"url": format!("redis://127.0.0.1:{}", free_port())});
+    let fixed = Objects::render(&json!({"policy": policy(12), "redis": redis, "replicas": 3}));
+    let autoscaling = json!({"enabled": true, "maxReplicas": 6});
+    let scaled =
+        Objects::render(&json!({"policy": policy(12), "redis": redis, "autoscaling": autoscaling}));
+    assert_eq!(fixed.pod(), scaled.pod());
+    for (objects, share) in [(fixed, 4), (scaled, 2)] {
+        assert_eq!(pod::start(&objects).passing(12, "user", "a").await, share);
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -1,4 +1,5 @@
-//! The files in `deploy/`, checked with the programs that read them. `scripts/test-deploy` installs those.
+//! The files in `deploy/`, checked with the programs that read them. `scripts/test-deploy` installs
+//! those.
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 #[path = "../support/mod.rs"]

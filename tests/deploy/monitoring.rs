@@ -2,8 +2,9 @@
 
 use std::fs::File;
 use std::process::Command;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use penstock::api::grpc::proto::RateLimitServiceClient;
 use penstock::limiter::{Descriptor, Request};
 use serde_json::Value;
 use tempfile::TempDir;
@@ -140,7 +141,8 @@ fn dashboard_queries() -> Vec<Wanted> {
     panels.chain(variables).collect()
 }
 
-/// The series that the alerts read. Their own tests make the series up, and so would miss a renamed one.
+/// The series that the alerts read. Their own tests make the series up, and so would miss a renamed
+/// one.
 fn alert_selectors() -> Vec<Wanted> {
     let selector = |part: &str| {
         let (before, matchers) = part.split_once('{')?;
@@ -170,6 +172,14 @@ async fn load(penstock: &Penstock, round: usize) {
     let calls =
         calls.map(|key| penstock.call(Request::new("test", [Descriptor::new([(key, &*caller)])])));
     futures_util::future::try_join_all(calls).await.unwrap();
+
+    // A call with no time at all is shed.
+    let mut client = RateLimitServiceClient::connect(format!("http://{}", penstock.grpc))
+        .await
+        .unwrap();
+    let mut expired = tonic::Request::new(Request::new("test", []).into());
+    expired.set_timeout(Duration::ZERO);
+    assert!(client.should_rate_limit(expired).await.is_err());
 }
 
 #[tokio::test(flavor = "multi_thread")]

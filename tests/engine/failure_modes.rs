@@ -1,4 +1,4 @@
-//! The memory of refusals, and answers while Redis is away.
+//! Floods, and what each failure mode answers while Redis is away.
 
 use penstock::limiter::{Request, Undecided};
 use penstock::model::clock::SECOND;
@@ -80,30 +80,6 @@ async fn a_remembered_refusal_hides_nothing_that_matters() {
 
 #[tokio::test]
 #[ignore = "needs Redis"]
-async fn locally_a_refused_caller_stays_refused_and_others_get_one_more_capacity() {
-    let mut redis = Redis::start();
-    let rig = Rig::new(Some(&redis), &[LOGIN, USER]).await;
-    assert_eq!(
-        [
-            rig.passing(3, &["login"]).await,
-            rig.passing(2, &["user"]).await
-        ],
-        [2, 2]
-    );
-    redis.process.kill();
-    rig.advance(14 * MINUTE);
-    assert_eq!(retry_after(&rig.ask(&["login", "user"]).await), MINUTE);
-    assert_eq!(
-        rig.passing(5, &["user"]).await,
-        3,
-        "and the refusal above spent nothing"
-    );
-    rig.advance(MINUTE);
-    assert_eq!(rig.passing(3, &["login"]).await, 2);
-}
-
-#[tokio::test]
-#[ignore = "needs Redis"]
 async fn each_rule_has_its_own_failure_mode() {
     let mut redis = Redis::start();
     redis.process.kill();
@@ -138,31 +114,6 @@ async fn each_rule_has_its_own_failure_mode() {
         rig.passing(1, &["error", "local"]).await,
         0,
         "a certain refusal comes before an error"
-    );
-}
-
-#[tokio::test]
-#[ignore = "needs Redis"]
-async fn while_redis_decides_only_some_calls_a_caller_gets_one_capacity_not_two() {
-    let redis = Redis::start();
-    let rig = Rig::new(
-        Some(&redis),
-        &["{key: user, rate_limit: {unit: hour, requests_per_unit: 10}}"],
-    )
-    .await;
-    let mut passed = 0;
-    for _ in 0..10 {
-        for memory in ["1", "0"] {
-            redis.run(&format!("CONFIG SET maxmemory {memory}"));
-            passed += rig.passing(1, &["user"]).await;
-        }
-    }
-    assert_eq!(passed, 10);
-    rig.advance(SECOND);
-    assert_eq!(
-        rig.passing(10, &["user"]).await,
-        5,
-        "a second later Redis alone decides, and it saw five"
     );
 }
 

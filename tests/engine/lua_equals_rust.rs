@@ -1,14 +1,15 @@
-//! The script and the Rust arithmetic give the same readings, to the last number, on seeded random traffic.
+//! The script and the Rust arithmetic give the same readings, to the last number, on seeded random
+//! traffic.
 
 use fastrand::Rng;
 use futures_util::future::join_all;
 use jiff::tz::TimeZone;
 use penstock::algorithm::{
-    Action, Algorithm, Calendar, Limit, MAX_COUNT, MAX_LOG_COUNT, Period, Terms,
+    Action, Algorithm, Calendar, Limit, MAX_COUNT, MAX_LOG_COUNT, Period, Stamp, Terms,
 };
 use penstock::model::Role;
 use penstock::model::clock::Clock;
-use penstock::store::{Charge, Charges, CounterKey};
+use penstock::store::{Charge, CounterKey};
 
 use crate::rig::{START, decide, store};
 use crate::support::Redis;
@@ -36,7 +37,7 @@ fn limit(rng: &mut Rng, algorithm: Algorithm, period: Period) -> Limit {
     }
 }
 
-fn request(rng: &mut Rng, counters: &[(CounterKey, Limit)], most_charges: usize) -> Charges {
+fn request(rng: &mut Rng, counters: &[(CounterKey, Limit)], most_charges: usize) -> Vec<Charge> {
     let (mut descriptor, mut role) = (0, Role::Enforced);
     let charge = |_| {
         if rng.bool() {
@@ -66,19 +67,18 @@ fn request(rng: &mut Rng, counters: &[(CounterKey, Limit)], most_charges: usize)
             } else {
                 Action::Spend
             },
-            own: cost > 0 && rng.u8(..4) == 0,
-            always: rng.u8(..8) == 0,
+            asked: rng.bool(),
+            always: rng.u8(..4) == 0,
             max_delay: rng.bool().then(|| rng.u64(..=limit.period.micros())),
             ..Terms::spend(limit, cost)
         };
         Charge {
-            key,
-            terms,
             descriptor,
             role,
+            ..Charge::new(key, terms)
         }
     };
-    let mut charges: Charges = (0..most_charges).map(charge).collect();
+    let mut charges: Vec<Charge> = (0..most_charges).map(charge).collect();
     charges.truncate(rng.usize(1..=most_charges));
     Charge::line_up(&mut charges);
     charges
@@ -104,7 +104,7 @@ async fn compare(
                 limit(rng, algorithm, period),
             )
         };
-        let (mut counters, mut give_backs) = (Algorithm::ALL.map(counter), Vec::<Charge>::new());
+        let (mut counters, mut afterwards) = (Algorithm::ALL.map(counter), Vec::<Charge>::new());
         clock.set(START);
         for round in 0..60 {
             let span = period.micros();
@@ -123,14 +123,15 @@ async fn compare(
             } else {
                 clock.now() + step
             });
-            let mut batch: Vec<Charges> = (0..rng.usize(1..=most_requests))
+            let mut batch: Vec<Vec<Charge>> = (0..rng.usize(1..=most_requests))
                 .map(|_| request(rng, &counters, most_charges))
                 .collect();
-            batch.extend(give_backs.drain(..).map(|charge| vec![charge]));
+            batch.extend(afterwards.drain(..).map(|charge| vec![charge]));
 
             let expected = join_all(batch.iter().map(|charges| decide(&rust, charges))).await;
             let mut found = Vec::new();
-            // With the clock behind, a counter that is emptied starts afresh at the end of a script call, not inside it.
+            // With the clock behind, a counter that is emptied starts afresh at the end of a script
+            // call, not inside it.
             for together in batch.chunks(if steps_back { 1 } else { batch.len() }) {
                 found.extend(join_all(together.iter().map(|charges| decide(&lua, charges))).await);
             }
@@ -140,18 +141,27 @@ async fn compare(
                 .zip(found.into_iter().flatten());
             for (charge, (expected, found)) in batch.iter().flatten().zip(readings) {
                 assert_eq!(found, expected, "seed {seed}, round {round}: {charge:?}");
-                let reading = expected.unwrap();
-                verdicts[usize::from(reading.fits)] += 1;
-                let terms = charge
-                    .terms
-                    .give_back(reading.snapshot)
-                    .filter(|_| reading.spent && rng.u8(..4) == 0);
-                give_backs.extend(terms.map(|terms| Charge {
-                    terms,
-                    ..charge.clone()
-                }));
+                verdicts[usize::from(expected.fits)] += 1;
+                if charge.terms.needs_room() && expected.spent && rng.u8(..4) == 0 {
+                    let snapshot = expected.snapshot.unwrap();
+                    let is_bucket = charge.terms.limit.algorithm.is_bucket();
+                    let stamp = if is_bucket {
+                        Stamp::NOW
+                    } else {
+                        Stamp(snapshot.0[2])
+                    };
+                    let action = pick(rng, &[Action::GiveBack(snapshot), Action::Record(stamp)]);
+                    let terms = Terms {
+                        action,
+                        ..charge.terms.clone()
+                    };
+                    afterwards.push(Charge {
+                        terms,
+                        ..charge.clone()
+                    });
+                }
             }
-            if give_backs.is_empty() && rng.u8(..4) == 0 {
+            if afterwards.is_empty() && rng.u8(..4) == 0 {
                 let (_, changed) = &mut counters[rng.usize(..6)];
                 *changed = limit(rng, changed.algorithm, period);
             }

@@ -1,23 +1,25 @@
 //! The memory store's bound and its sweep.
 
 use penstock::algorithm::{Algorithm, Limit, Terms, Unit};
-use penstock::model::Role;
-use penstock::model::clock::Micros;
-use penstock::store::{Charge, DescriptorHasher, LimitId, MemorySettings, MemoryStore};
+
+use penstock::model::clock::{Clock, Micros};
+use penstock::store::{Charge, DescriptorHasher, LimitId, MemorySettings, MemoryStore, RuleId};
 
 use crate::rig::{MINUTE, START};
+
+fn store(max_counters: usize) -> MemoryStore {
+    MemoryStore::new(&MemorySettings { max_counters }, Clock::default())
+}
 
 fn passes(store: &MemoryStore, limit: &Limit, caller: u32, now: Micros) -> bool {
     let key = DescriptorHasher::new(&caller.to_le_bytes())
         .finish()
         .counter(LimitId::of(limit));
     let charge = Charge {
-        key,
-        terms: Terms::spend(limit.clone(), 1),
-        descriptor: 0,
-        role: Role::Enforced,
+        rule: RuleId::of("test", &limit.to_string()),
+        ..Charge::new(key, Terms::spend(limit.clone(), 1))
     };
-    store.decide(&[charge], now)[0].unwrap().fits
+    store.decide_at(&[charge], now)[0].fits
 }
 
 #[test]
@@ -25,9 +27,7 @@ fn a_flood_of_new_callers_frees_nobody_who_is_refused() {
     // With a capacity of 1, each newcomer's counter is as full as a refused caller's.
     for capacity in [1, 10] {
         let (store, limit) = (
-            MemoryStore::new(&MemorySettings {
-                max_counters: 4_096,
-            }),
+            store(4_096),
             Limit::new(Algorithm::Gcra, capacity, Unit::Hour.into()),
         );
         (0..200).for_each(|caller| while passes(&store, &limit, caller, START) {});
@@ -42,9 +42,7 @@ fn a_flood_of_new_callers_frees_nobody_who_is_refused() {
 
 #[test]
 fn long_logs_count_for_their_size() {
-    let store = MemoryStore::new(&MemorySettings {
-        max_counters: 1_000,
-    });
+    let store = store(1_000);
     let limit = Limit::new(Algorithm::SlidingWindowLog, 1_000, Unit::Hour.into());
     (0..20)
         .for_each(|caller| assert!((0..500).all(|at| passes(&store, &limit, caller, START + at))));
@@ -53,17 +51,13 @@ fn long_logs_count_for_their_size() {
 
 #[test]
 fn a_sweep_drops_exactly_the_counters_that_hold_nothing() {
-    let store = MemoryStore::new(&MemorySettings::default());
+    let store = store(2_000_000);
     for (algorithm, callers) in Algorithm::ALL.into_iter().zip((0..).step_by(1_000)) {
         let limit = Limit::new(algorithm, 1, Unit::Minute.into());
         assert!((callers..callers + 1_000).all(|caller| passes(&store, &limit, caller, START)));
     }
-    // The sliding counter carries its count into the next window.
-    for (now, left) in [
-        (START + MINUTE - 1, 6_000),
-        (START + MINUTE, 1_000),
-        (START + 2 * MINUTE, 0),
-    ] {
+    // A count of 1 is too little for the sliding counter to carry into the next window.
+    for (now, left) in [(START + MINUTE - 1, 6_000), (START + MINUTE, 0)] {
         store.table().sweep(now);
         assert_eq!(store.table().entries(), left);
     }
@@ -72,7 +66,7 @@ fn a_sweep_drops_exactly_the_counters_that_hold_nothing() {
 #[test]
 fn a_caller_who_keeps_trying_outlasts_a_flood_of_others_who_are_refused_once() {
     let (store, limit) = (
-        MemoryStore::new(&MemorySettings { max_counters: 200 }),
+        store(200),
         Limit::new(Algorithm::Gcra, 1, Unit::Hour.into()),
     );
     assert_eq!(
@@ -90,9 +84,7 @@ fn a_caller_who_keeps_trying_outlasts_a_flood_of_others_who_are_refused_once() {
 
 #[test]
 fn nothing_is_evicted_until_the_whole_store_is_full() {
-    let store = MemoryStore::new(&MemorySettings {
-        max_counters: 20_000,
-    });
+    let store = store(20_000);
     let limit = Limit::new(Algorithm::SlidingWindowLog, 10_000, Unit::Hour.into());
     (0..10).for_each(|caller| {
         assert!((0..8_000).all(|at| passes(&store, &limit, caller, START + at)))
@@ -101,4 +93,23 @@ fn nothing_is_evicted_until_the_whole_store_is_full() {
         (store.table().entries(), store.table().evictions()),
         (10, 0)
     );
+}
+
+#[test]
+fn a_rules_flood_evicts_its_own_counters() {
+    let store = store(8_192);
+    let quota = Limit::new(Algorithm::FixedWindow, 100, Unit::Month.into());
+    let login = Limit::new(Algorithm::Gcra, 1, Unit::Hour.into());
+    for customer in 0..200 {
+        assert!((0..19).all(|_| passes(&store, &quota, customer, START)));
+    }
+    assert!((0..80_000).all(|name| passes(&store, &login, name, START)));
+    for customer in 0..200 {
+        assert_eq!(
+            (0..100)
+                .filter(|_| passes(&store, &quota, customer, START))
+                .count(),
+            81
+        );
+    }
 }

@@ -1,6 +1,7 @@
 //! A limiter or a bare store, on either kind of storage, with a clock that the test moves.
 
-use std::sync::Arc;
+use std::cell::Cell;
+use std::time::Duration;
 
 use penstock::limiter::{
     Descriptor, Engine, EngineSettings, Limiter, Meters, Request, Standing, Verdict,
@@ -9,9 +10,9 @@ use penstock::model::Secret;
 use penstock::model::clock::{Clock, Micros, SECOND};
 use penstock::policy::{Defaults, Policy};
 use penstock::store::redis::{Backend, RedisSettings, RedisStore};
-use penstock::store::{Charge, MemorySettings, MemoryStore, Readings, Store};
+use penstock::store::{Charge, MemoryStore, Readings, Storage, Store, StoreSettings};
 
-use crate::support::{PATIENCE, Redis};
+use crate::support::{PATIENCE, Redis, eventually};
 
 /// 2027-01-01T00:00:00Z.
 pub const START: Micros = 1_798_761_600 * SECOND;
@@ -35,27 +36,38 @@ macro_rules! on_both_stores {
     )+};
 }
 
-fn redis_settings(redis: Option<&Redis>) -> RedisSettings {
-    RedisSettings {
-        url: redis.map(|redis| Secret(redis.url())),
+pub fn store_settings(url: Option<String>) -> StoreSettings {
+    let redis = RedisSettings {
+        url: url.map(Secret),
         ..RedisSettings::default()
+    };
+    StoreSettings {
+        redis,
+        ..StoreSettings::default()
     }
 }
 
-pub fn store(redis: Option<&Redis>, clock: &Clock) -> Store {
-    match Backend::new(&redis_settings(redis), clock.clone()).unwrap() {
-        Some(backend) => Store::Redis(RedisStore::new(backend, None)),
-        None => Store::Memory(
-            Arc::new(MemoryStore::new(&MemorySettings::default())),
-            clock.clone(),
-        ),
+/// A store with no fallback round it.
+pub enum Bare {
+    Memory(MemoryStore),
+    Redis(RedisStore),
+}
+
+pub fn store(redis: Option<&Redis>, clock: &Clock) -> Bare {
+    let settings = store_settings(redis.map(Redis::url));
+    match Backend::new(&settings.redis, clock.clone()).unwrap() {
+        Some(backend) => Bare::Redis(RedisStore::new(backend, None)),
+        None => Bare::Memory(MemoryStore::new(&settings.memory, clock.clone())),
     }
 }
 
-pub async fn decide(store: &Store, charges: &[Charge]) -> Readings {
-    store
-        .decide(charges, tokio::time::Instant::now() + PATIENCE)
-        .await
+pub async fn decide(store: &Bare, charges: &[Charge]) -> Readings {
+    let charges = charges.to_vec().into();
+    let deadline = tokio::time::Instant::now() + PATIENCE;
+    match store {
+        Bare::Memory(memory) => memory.decide(&charges, deadline).await,
+        Bare::Redis(redis) => redis.decide(&charges, deadline).await,
+    }
 }
 
 /// `rules` are the items of `descriptors`, in the domain `test`.
@@ -113,14 +125,32 @@ pub fn retry_after(verdict: &Verdict) -> Micros {
         .unwrap()
 }
 
-pub async fn limiter(rules: &[&str], settings: EngineSettings, clock: Clock) -> Limiter {
-    let engine = Engine::start(policy(rules), settings, Meters::default(), clock).await;
-    Limiter::new(engine.unwrap())
+/// It waits for Redis as long as a test does, unless a call has a timeout.
+pub async fn limiter(
+    rules: &[&str],
+    store: &StoreSettings,
+    settings: EngineSettings,
+    clock: Clock,
+) -> Limiter {
+    let storage = Storage::open(store, clock.clone()).await.unwrap();
+    let settings = EngineSettings {
+        store_timeout: PATIENCE,
+        ..settings
+    };
+    Limiter::new(Engine::new(
+        policy(rules),
+        storage,
+        settings,
+        Meters::default(),
+        clock,
+    ))
 }
 
 pub struct Rig {
     pub limiter: Limiter,
     pub clock: Clock,
+    /// The timeout that calls carry.
+    pub timeout: Cell<Option<Duration>>,
 }
 
 impl Rig {
@@ -130,15 +160,46 @@ impl Rig {
 
     pub async fn with(redis: Option<&Redis>, rules: &[&str], settings: EngineSettings) -> Self {
         let clock = Clock::manual(START);
-        let settings = EngineSettings {
-            redis: redis_settings(redis),
-            store_timeout: PATIENCE,
-            ..settings
-        };
+        let store = store_settings(redis.map(Redis::url));
         Self {
-            limiter: limiter(rules, settings, clock.clone()).await,
+            limiter: limiter(rules, &store, settings, clock.clone()).await,
             clock,
+            timeout: Cell::new(None),
         }
+    }
+
+    /// So many replicas with one clock, which have been told their number.
+    pub async fn fleet(replicas: u16, store: StoreSettings, rules: &[&str]) -> Vec<Self> {
+        let clock = Clock::manual(START);
+        let store = StoreSettings { replicas, ..store };
+        let mut fleet = Vec::new();
+        for _ in 0..replicas {
+            let limiter = limiter(rules, &store, EngineSettings::default(), clock.clone()).await;
+            fleet.push(Self {
+                limiter,
+                clock: clock.clone(),
+                timeout: Cell::new(None),
+            });
+        }
+        fleet
+    }
+
+    /// Returns once Redis has all that this replica decided without it.
+    pub async fn settle(&self) {
+        let settled = self.limiter.engine().storage.settle_all();
+        tokio::time::timeout(PATIENCE, settled).await.unwrap();
+    }
+
+    /// What Redis holds of the descriptor's first limit, once it answers.
+    pub async fn used(&self, entries: &str) -> u64 {
+        let mut used = None;
+        eventually("Redis answers", async || {
+            let states = self.limiter.inspect("test", descriptor(entries)).await;
+            used = states.ok().map(|states| states[0].used);
+            used.is_some()
+        })
+        .await;
+        used.unwrap()
     }
 
     pub fn advance(&self, time: Micros) {
@@ -151,7 +212,7 @@ impl Rig {
 
     pub async fn send(&self, descriptors: impl IntoIterator<Item = Descriptor>) -> Verdict {
         self.limiter
-            .decide(&Request::new("test", descriptors), None)
+            .decide(&Request::new("test", descriptors), self.timeout.get())
             .await
             .unwrap()
     }

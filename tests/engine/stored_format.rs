@@ -1,12 +1,15 @@
-//! Format 1 in Redis, byte for byte. Every later release must read it, so a failure here calls for a migration.
+//! Format 1 in Redis, byte for byte. Every later release must read it, so a failure here calls for
+//! a migration.
 
 use penstock::limiter::{EngineSettings, Request};
-use penstock::model::Secret;
 use penstock::model::clock::{Clock, SECOND};
-use penstock::store::redis::RedisSettings;
 
-use crate::rig::{Rig, START, costing, descriptor, limiter};
-use crate::support::{PATIENCE, Redis};
+use crate::rig::{Rig, START, costing, descriptor, limiter, refund, store_settings};
+use crate::support::Redis;
+
+/// What the first release stored after two requests, and then a refused cost of 12 for the first
+/// and the fifth descriptor. Those two hold a second number for what was reported.
+const RELEASED: &str = include_str!("../data/format-1.txt");
 
 const RULES: [&str; 6] = [
     "{key: gcra, rate_limit: {unit: minute, requests_per_unit: 10}}",
@@ -56,9 +59,34 @@ fn dump(redis: &Redis) -> String {
     lines.concat()
 }
 
+/// Writes what [`dump`] printed.
+fn restore(redis: &Redis, dump: &str) {
+    redis.run("FLUSHALL");
+    for line in dump.lines() {
+        let (key, values) = line.split_once(" = ").unwrap();
+        let (head, hash) = key.split_at(key.len() - 32);
+        let key = [
+            head.as_bytes(),
+            &u128::from_str_radix(hash, 16).unwrap().to_be_bytes(),
+        ]
+        .concat();
+        let pack = |value: &str| -> Vec<u8> {
+            value
+                .split(' ')
+                .flat_map(|number| number.parse::<f64>().unwrap().to_le_bytes())
+                .collect()
+        };
+        let values: Vec<_> = values.split(", ").map(pack).collect();
+        let verb = if values.len() > 1 { "RPUSH" } else { "SET" };
+        redis
+            .try_query::<()>(redis::cmd(verb).arg(key).arg(values))
+            .unwrap();
+    }
+}
+
 #[tokio::test]
 #[ignore = "needs Redis"]
-async fn keys_and_values_are_as_released() {
+async fn keys_and_values_are_written_in_the_released_format() {
     let redis = Redis::start();
     let rig = Rig::new(Some(&redis), &RULES).await;
     assert_eq!(rig.passing(2, &DESCRIPTORS).await, 2);
@@ -68,25 +96,46 @@ async fn keys_and_values_are_as_released() {
     }
     let found = dump(&redis);
     assert!(
-        found == include_str!("../data/format-1.txt"),
+        found == include_str!("../data/format-1-written.txt"),
         "found:\n{found}"
     );
 }
 
 #[tokio::test]
 #[ignore = "needs Redis"]
+async fn released_counters_are_read_by_their_limits_kind_of_cost() {
+    let redis = Redis::start();
+    // The leaky bucket has drained by now.
+    let kinds = [
+        ("", [14, 2, 0, 2, 14, 2]),
+        ("cost: reported, ", [14, 2, 0, 2, 14, 2]),
+        ("cost: asked, ", [2, 2, 0, 2, 2, 2]),
+    ];
+    for (setting, expected) in kinds {
+        restore(&redis, RELEASED);
+        let rules = RULES
+            .map(|rule| rule.replace("requests_per_unit", &format!("{setting}requests_per_unit")));
+        let rig = Rig::new(Some(&redis), &rules.each_ref().map(String::as_str)).await;
+        rig.clock.set(START + SECOND);
+        for (entries, used) in DESCRIPTORS.into_iter().zip(expected) {
+            assert_eq!(rig.used(entries).await, used, "{setting}{entries}");
+            rig.send([refund(entries, 1)]).await;
+            let passed = rig.passing(1, &[entries]).await as u64;
+            assert_eq!(
+                rig.used(entries).await,
+                used.saturating_sub(1) + passed,
+                "{setting}{entries}"
+            );
+        }
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Redis"]
 async fn by_the_real_clock_every_key_expires_once_it_holds_nothing() {
     let redis = Redis::start();
-    let settings = RedisSettings {
-        url: Some(Secret(redis.url())),
-        ..RedisSettings::default()
-    };
-    let settings = EngineSettings {
-        redis: settings,
-        store_timeout: PATIENCE,
-        ..EngineSettings::default()
-    };
-    let limiter = limiter(&RULES, settings, Clock::default()).await;
+    let store = store_settings(Some(redis.url()));
+    let limiter = limiter(&RULES, &store, EngineSettings::default(), Clock::default()).await;
     for entries in [0, 3, 4, 5].map(|index| DESCRIPTORS[index]) {
         redis.run("FLUSHALL");
         let before = Clock::default().now();

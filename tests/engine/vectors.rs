@@ -1,7 +1,7 @@
 //! `tests/data/vectors.jsonl` holds the answers of a separate model of the six algorithms, in exact fractions.
 
 use penstock::algorithm::{Action, Algorithm, Limit, Period, Terms};
-use penstock::model::Role;
+
 use penstock::model::clock::Clock;
 use penstock::store::{Charge, CounterKey};
 use serde::Deserialize;
@@ -17,6 +17,7 @@ struct Case {
     period_us: u64,
     burst: u64,
     charge: String,
+    cost: Option<String>,
     steps: Vec<Step>,
 }
 
@@ -52,8 +53,9 @@ async fn every_case_is_exact(redis: Option<&Redis>) {
         .lines()
         .map(|line| serde_json::from_str(line).unwrap())
         .collect();
-    assert_eq!(cases.len(), 91);
+    assert_eq!(cases.len(), 115);
     for (case, number) in cases.into_iter().zip(0u128..) {
+        let asked = case.cost.as_deref() == Some("asked");
         let period = Period::from_micros(case.period_us).unwrap();
         let mut limit = Limit::new(case.algorithm, case.limit, period).with_burst(case.burst);
         for (index, step) in case.steps.into_iter().enumerate() {
@@ -66,19 +68,14 @@ async fn every_case_is_exact(redis: Option<&Redis>) {
                 } else {
                     Action::Spend
                 },
-                own: step.own && step.cost > 0,
-                always: case.charge == "always",
+                always: case.charge == "always" || (step.own && !asked),
+                asked,
                 ..Terms::spend(limit.clone(), step.cost)
             };
             clock.set(step.at_us);
-            let charge = Charge {
-                key: CounterKey(number.to_le_bytes()),
-                terms: terms.clone(),
-                descriptor: 0,
-                role: Role::Enforced,
-            };
-            let reading = decide(&store, &[charge]).await[0].unwrap();
-            let (snapshot, now) = (reading.snapshot, reading.now);
+            let charge = Charge::new(CounterKey(number.to_le_bytes()), terms.clone());
+            let reading = decide(&store, &[charge]).await[0];
+            let (snapshot, now) = (reading.snapshot.unwrap(), reading.now);
             let answer = Answer {
                 allowed: reading.fits,
                 remaining: snapshot.remaining(&limit, now),

@@ -22,7 +22,8 @@ fn watch(path: &Path) -> Watcher {
     watcher
 }
 
-/// The rule counts of what is loaded in the polls of one second; `None` for a policy that is refused.
+/// The rule counts of what is loaded in the polls of one second; `None` for a policy that is
+/// refused.
 fn loads_in_a_second(watcher: &mut Watcher) -> Vec<Option<usize>> {
     let polls = Duration::from_secs(1).as_millis() / Watcher::INTERVAL.as_millis();
     (0..polls)

@@ -69,7 +69,8 @@ async fn quotas_in_different_slots_refuse_only_together() {
     assert_eq!(used(&replicas[0], "user", "a").await, 4);
 }
 
-/// Moves one slot as `redis-cli --cluster reshard` does, but a key at a time and with traffic in between.
+/// Moves one slot as `redis-cli --cluster reshard` does, but a key at a time and with traffic in
+/// between.
 async fn move_slot(cluster: &Cluster, slot: u16, [from, to]: [usize; 2], load: &Load) {
     let (source, target) = (&cluster.nodes[from], &cluster.nodes[to]);
     target.run(&format!(
@@ -213,12 +214,18 @@ async fn a_node_that_has_left_the_cluster_is_not_believed() {
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Redis"]
-async fn a_part_that_cannot_be_given_back_is_counted() {
+async fn a_part_that_redis_turned_away_has_nothing_to_give_back() {
     let cluster = Cluster::start();
     let replicas: [_; 1] = replicas(&cluster.url(), 1);
     assert!(replicas[0].passes("user", "a").await);
-    let others = cluster.nodes.iter().filter(|node| node.keys().is_empty());
-    others.for_each(|node| node.run("CONFIG SET maxmemory 1"));
+    let others: Vec<_> = cluster
+        .nodes
+        .iter()
+        .filter(|node| node.keys().is_empty())
+        .collect();
+    others
+        .iter()
+        .for_each(|node| node.run("CONFIG SET maxmemory 1"));
     // A cost of its own, so that no refusal comes from memory.
     let calls = (0..20).map(|tenant| {
         let mut call = request(&[("user", "a"), ("tenant", &tenant.to_string())]);
@@ -226,8 +233,15 @@ async fn a_part_that_cannot_be_given_back_is_counted() {
         call
     });
     assert_eq!(at_once(&replicas, calls).await, [false; 20]);
-    let lost = replicas[0]
-        .metric("penstock_give_backs_total", &[r#"result="lost""#])
-        .await;
-    assert!(lost > 0.0 && lost == replicas[0].degraded().await);
+    assert!(replicas[0].degraded().await > 0.0);
+    others
+        .iter()
+        .for_each(|node| node.run("CONFIG SET maxmemory 0"));
+    for tenant in 0..20 {
+        assert_eq!(used(&replicas[0], "tenant", &tenant.to_string()).await, 0);
+    }
+    assert_eq!(
+        replicas[0].metric("penstock_lost_usage_total", &[]).await,
+        0.0
+    );
 }

@@ -24,7 +24,8 @@ descriptors:
   - {key: route, value: a.b, descriptors: [{key: net, value: 10.0.0.0/8, descriptors: [{key: c, rate_limit: {unit: year, requests_per_unit: 1}}]}]}
 ";
 
-/// What Istio, Envoy Gateway and AI Gateway all set, with the ports on loopback. `admin` is the debug port here.
+/// What Istio, Envoy Gateway and AI Gateway all set, with the ports on loopback. `admin` is the
+/// debug port here.
 fn command(
     redis: &str,
     root: &TempDir,

@@ -56,7 +56,8 @@ async fn limits_then_lets_a_patient_client_pass(settings: &[(&str, &str)]) {
         (1..=3).contains(&wait),
         "a request comes back every 3 s, not in {wait}"
     );
-    // The one real wait in the tests: it shows that the header is right by Envoy's clock and by Redis's.
+    // The one real wait in the tests: it shows that the header is right by Envoy's clock and by
+    // Redis's.
     tokio::time::sleep(Duration::from_secs(wait)).await;
     assert_eq!(envoy.statuses(1, "/", &[KEY]).await, [200]);
 
@@ -234,7 +235,8 @@ async fn a_rolling_restart_fails_no_request() {
 #[ignore = "needs Envoy"]
 async fn calls_that_googles_client_compresses_are_limited() {
     let penstock = Penstock::serve(&policy("unit: hour, requests_per_unit: 2"), &[]);
-    // To gRPC's C library, 1 is deflate and 2 is gzip. It sends a message plain unless that shrinks it.
+    // To gRPC's C library, 1 is deflate and 2 is gzip. It sends a message plain unless that shrinks
+    // it.
     for (algorithm, value) in [(1, [b'd'; 200]), (2, [b'g'; 200])] {
         let client = format!(
             "google_grpc: {{target_uri: '{}', stat_prefix: penstock, channel_args: {{args: \

@@ -9,7 +9,7 @@ use penstock::api::grpc::proto::{RateLimitRequest, RateLimitServiceClient};
 use penstock::limiter::{Descriptor, Request};
 use tokio::task::JoinHandle;
 
-use crate::support::{Penstock, eventually};
+use crate::support::{Penstock, eventually, http};
 
 const CLIENTS_PER_REPLICA: usize = 8;
 
@@ -37,17 +37,19 @@ pub async fn at_once(
         .collect()
 }
 
-/// What the admin API says is in use.
+/// What Redis has counted. After an outage, the admin port may reconnect a moment after the others.
 pub async fn used(penstock: &Penstock, key: &str, value: &str) -> u64 {
     let subject = serde_json::json!({"domain": "test", "entries": [{"key": key, "value": value}]});
-    let response = crate::support::http()
-        .post(format!("http://{}/api/inspect", penstock.admin))
-        .json(&subject)
-        .send()
-        .await;
-    response.unwrap().json::<serde_json::Value>().await.unwrap()["counters"][0]["used"]
-        .as_u64()
-        .unwrap()
+    let url = format!("http://{}/api/inspect", penstock.admin);
+    let mut answer = serde_json::Value::Null;
+    eventually("the counter can be inspected", async || {
+        let response = http().post(&url).json(&subject).send().await.unwrap();
+        let is_unavailable = response.status() == 503;
+        answer = response.json().await.unwrap();
+        !is_unavailable
+    })
+    .await;
+    answer["counters"][0]["used"].as_u64().unwrap()
 }
 
 /// Calls without pause until it is stopped. Any gRPC error fails the test.
@@ -127,7 +129,8 @@ impl Load {
     }
 }
 
-/// Waits until the replicas, under a limit of `limit`, admit exactly that many of a new caller between them.
+/// Waits until the replicas, under a limit of `limit`, admit exactly that many of a new caller
+/// between them.
 pub async fn wait_for_shared_limits(replicas: &[Penstock], limit: usize) {
     eventually("the replicas share their limits", async || {
         let mut exact = true;

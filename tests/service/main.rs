@@ -13,10 +13,12 @@ mod control_plane;
 mod docs;
 mod drop_in;
 mod envoy;
+mod fallback;
 mod layers;
 mod lifecycle;
 mod load;
 mod metrics;
+mod overload;
 mod protocol;
 mod redis_access;
 mod redis_outages;
@@ -24,9 +26,11 @@ mod settings;
 mod shortcut;
 mod tls;
 mod traces;
+mod upgrade;
 mod xds;
 
-/// The domain `test`, with so many requests a year for each `user` and each `tenant`, so that nothing refills.
+/// The domain `test`, with so many requests a year for each `user` and each `tenant`, so that
+/// nothing refills.
 fn yearly(count: u64) -> String {
     let limit = format!("rate_limit: {{unit: year, requests_per_unit: 1, burst: {count}}}");
     format!(

@@ -4,7 +4,7 @@ use crate::support::{Penstock, Pki, Redis, eventually, free_port};
 use crate::yearly;
 
 /// The least that Penstock's user needs, as the manual gives it.
-const ACL: &str = "~penstock:* +ping +select +eval +evalsha +time +mget +set +del +llen +lrange +lindex +ltrim +rpush +pexpireat +cluster|slots +asking";
+pub const ACL: &str = "~penstock:* +ping +select +eval +evalsha +time +mget +set +del +llen +lrange +lindex +ltrim +rpush +pexpireat +cluster|slots +asking";
 
 /// Under `deny`, a call passes only if Redis decided it.
 fn serve(settings: &[(&str, &str)]) -> Penstock {
@@ -35,11 +35,13 @@ async fn an_acl_user_works_and_no_secret_reaches_the_log() {
         ],
         [3, 3]
     );
-    assert!(
+    // The third key is the roster of replicas.
+    eventually("the keys are in database 5", async || {
         redis
             .query::<String>("INFO keyspace")
-            .contains("db5:keys=2")
-    );
+            .contains("db5:keys=3")
+    })
+    .await;
 
     let wrong = serve(&[(
         "REDIS",
@@ -162,6 +164,10 @@ async fn behind_a_proxy_that_shards_each_counter_still_has_one_home() {
     }
     assert_eq!((passed, replicas[0].degraded().await), (3, 0.0));
     assert!(shards.iter().all(|shard| shard.script_calls() > 2));
+    let _second = serve(&[("REDIS", &format!("redis://127.0.0.1:{port}"))]);
+    replicas[0]
+        .wait_for_metric("penstock_replicas", &[], 2.0)
+        .await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -67,6 +67,9 @@ async fn a_flushed_script_costs_no_decision() {
 async fn frozen_killed_or_restarted_every_call_is_answered_and_sharing_resumes() {
     let mut redis = Redis::start();
     let replicas: [_; 2] = replicas(&redis.url(), 3);
+    replicas[0]
+        .wait_for_metric("penstock_replicas", &[], 2.0)
+        .await;
     let load = Load::of_many_users(&replicas);
     for freeze in [true, false] {
         load.advance(100).await;
@@ -78,11 +81,12 @@ async fn frozen_killed_or_restarted_every_call_is_answered_and_sharing_resumes()
             replicas[0].degraded().await > before + 50.0
         })
         .await;
+        // Each of the two replicas admits half of 3, rounded up.
         assert_eq!(
             replicas[0]
                 .passing(5, "user", &format!("new-{freeze}"))
                 .await,
-            3
+            2
         );
         assert_eq!(
             [
@@ -146,7 +150,7 @@ async fn a_stalled_call_is_answered_by_its_deadline_and_never_sent_twice() {
     let redis = Redis::start();
     let [penstock] = replicas(&redis.url(), 1_000);
     assert!(penstock.passes("user", "a").await);
-    redis.process.signal(Signal::STOP);
+    redis.freeze();
     // Over a bare connection, so that only the server keeps to the deadline.
     let (sender, message) = (connect(&penstock).await, framed(request(&[("user", "a")])));
     assert_eq!(
@@ -160,7 +164,10 @@ async fn a_stalled_call_is_answered_by_its_deadline_and_never_sent_twice() {
         penstock.metric("penstock_redis_open_breakers", &[]).await == 0.0
     })
     .await;
-    assert!(used(&penstock, "user", "a").await <= 2);
+    penstock
+        .wait_for_metric("penstock_unrecorded_counters", &[], 0.0)
+        .await;
+    assert_eq!(used(&penstock, "user", "a").await, 2);
 }
 
 #[tokio::test(flavor = "multi_thread")]

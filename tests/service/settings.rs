@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use penstock::policy::spec::FailureMode;
+use penstock::model::FailureMode;
 use penstock::service::Settings;
 
 use crate::support::{Output, Penstock};
@@ -40,8 +40,8 @@ fn variables_beat_the_file_which_beats_the_defaults() {
     );
     assert_eq!(
         [
-            &settings.engine.redis.url,
-            &settings.engine.redis.login.password
+            &settings.store.redis.url,
+            &settings.store.redis.login.password
         ]
         .map(|secret| &*secret.as_ref().unwrap().0),
         ["redis://a", "007"]
@@ -53,7 +53,7 @@ fn variables_beat_the_file_which_beats_the_defaults() {
         ),
         ("b", "2")
     );
-    assert_eq!((settings.engine.redis.hash_tags, notes.len()), (64, 0));
+    assert_eq!((settings.store.redis.hash_tags, notes.len()), (64, 0));
     assert!(!format!("{settings:?}").contains("007"));
 }
 

@@ -64,20 +64,19 @@ async fn exchange(
             }
         }
     }
-    // axum's router adds this to a response without a body.
-    let mut headers = head.headers;
-    headers.remove("content-length");
-    (headers, message, body.trailers().await.unwrap())
+    (head.headers, message, body.trailers().await.unwrap())
 }
 
 #[test]
 fn both_paths_give_the_same_answers() {
+    // On one thread a call's headers and body leave together, as the shortcut needs.
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()
         .unwrap();
     let twins = [(); 2].map(|()| Penstock::serve(POLICY, &[("RESPONSE_METADATA", "request")]));
     let [shortcut, tonic] = twins.each_ref().map(|twin| runtime.block_on(connect(twin)));
+
     let calls = (
         arbitrary::request(),
         arbitrary::damage(),
@@ -108,7 +107,9 @@ fn both_paths_give_the_same_answers() {
             (false, false) => (whole.clone(), IDENTITY, whole),
         };
         let expected = runtime.block_on(exchange(&tonic, &other_headers, other_body));
-        prop_assert_eq!(runtime.block_on(exchange(&shortcut, &[], body)), expected);
+        let found = runtime.block_on(exchange(&shortcut, &[], body));
+
+        prop_assert_eq!(found, expected);
         Ok(())
     };
     TestRunner::new(arbitrary::seeded(600))
@@ -158,7 +159,7 @@ async fn unfinished_bodies_stay_under_one_bound() {
     let large = framed(request(&[("user", &"x".repeat(MAX_REQUEST_BYTES - 100))]));
     let mut unfinished = Vec::new();
     let mut responses = Vec::new();
-    for _ in 0..260 {
+    for _ in 0..132 {
         let (response, mut stream) = open(&sender, &[]).await;
         stream
             .send_data(large.slice(..large.len() - 1), false)
@@ -166,7 +167,7 @@ async fn unfinished_bodies_stay_under_one_bound() {
         unfinished.push(stream);
         responses.push(Box::pin(outcome(response)));
     }
-    // 256 MiB holds fewer than 260 of them, so one is refused without ever being finished.
+    // 128 MiB holds fewer than 132 of them, so one is refused without ever being finished.
     let (first_answer, ..) = futures_util::future::select_all(responses).await;
     assert_eq!(first_answer, Ok(false));
     assert!(penstock.passes("user", "a").await);

@@ -1,4 +1,5 @@
-//! The six algorithms on made-up traffic. Results come in the order GCRA, token, leaky, fixed, log, counter.
+//! The six algorithms on made-up traffic. Results come in the order GCRA, token, leaky, fixed, log,
+//! counter.
 
 use penstock::algorithm::{Algorithm, Period};
 use penstock::simulator::{Allowance, Comparison, Preset, Timeline, Traffic};

@@ -48,7 +48,8 @@ impl Envoy {
         }
     }
 
-    /// Runs `deploy/envoy/envoy.yaml` in front of a [`backend`] and these gRPC addresses, after `edit`.
+    /// Runs `deploy/envoy/envoy.yaml` in front of a [`backend`] and these gRPC addresses, after
+    /// `edit`.
     ///
     /// A failed call is a 500 here, and the timeout is one that a busy machine does not reach.
     pub async fn deployed(replicas: &[&str], edit: impl FnOnce(String) -> String) -> Self {

@@ -178,7 +178,8 @@ impl Penstock {
         self.get("/metrics").await.text().await.unwrap()
     }
 
-    /// The sum of the series of this name that have all these labels, each written as `name="value"`.
+    /// The sum of the series of this name that have all these labels, each written as
+    /// `name="value"`.
     pub async fn metric(&self, name: &str, labels: &[&str]) -> f64 {
         let page = self.metrics().await;
         let series = page
@@ -188,6 +189,12 @@ impl Penstock {
         chosen
             .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
             .sum()
+    }
+
+    /// Waits until the sum of these series is exactly `value`.
+    pub async fn wait_for_metric(&self, name: &str, labels: &[&str], value: f64) {
+        let what = format!("{name} {labels:?} is {value}");
+        super::eventually(&what, async || self.metric(name, labels).await == value).await;
     }
 
     pub async fn degraded(&self) -> f64 {

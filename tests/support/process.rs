@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::NamedTempFile;
 
-/// Below the range that the system hands out, so that no connection takes it before its server has started.
+/// Below the range that the system hands out, so that no connection takes it before its server has
+/// started.
 pub fn free_port() -> u16 {
     static NEXT: AtomicU32 = AtomicU32::new(0);
     loop {
@@ -13,7 +14,8 @@ pub fn free_port() -> u16 {
             + NEXT.fetch_add(1, Ordering::Relaxed))
             % 20_000;
         let port = u16::try_from(11_000 + offset).unwrap();
-        // Binding to try it would leak the socket into any process that another test is starting just then.
+        // Binding to try it would leak the socket into any process that another test is starting
+        // just then.
         if TcpStream::connect(("127.0.0.1", port)).is_err() {
             return port;
         }
@@ -70,6 +72,15 @@ impl Process {
 
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    /// Returns once the process has stopped, which is a moment after the signal.
+    pub fn freeze(&self) {
+        self.signal(Signal::STOP);
+        super::wait_until("the process has stopped", || {
+            let status = std::fs::read_to_string(format!("/proc/{}/stat", self.id())).unwrap();
+            status.rsplit(") ").next().unwrap().starts_with('T')
+        });
     }
 
     pub fn has_exited(&mut self) -> bool {

@@ -88,8 +88,20 @@ impl Redis {
         self.query::<redis::Value>(command);
     }
 
+    /// The counters' keys, which are all but the roster of replicas.
     pub fn keys(&self) -> Vec<Vec<u8>> {
-        self.query("KEYS *")
+        let mut keys: Vec<Vec<u8>> = self.query("KEYS *");
+        keys.retain(|key| !key.ends_with(b"}replicas"));
+        keys
+    }
+
+    /// Stops the server where it is, until [`Self::thaw`].
+    pub fn freeze(&self) {
+        self.process.freeze();
+    }
+
+    pub fn thaw(&self) {
+        self.process.signal(rustix::process::Signal::CONT);
     }
 
     /// Those that decided something.

@@ -45,6 +45,7 @@ admin:
   tokenSecret: {name: "", key: token}
 
 # A stopping pod fails /ready, keeps answering while proxies learn of it, and then finishes the calls in flight.
+# It may take the timeout once more to record what it decided without Redis.
 drain:
   delaySeconds: 10
   timeoutSeconds: 5

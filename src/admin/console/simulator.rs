@@ -1,4 +1,5 @@
-//! The simulator's endpoints. They know nothing of the limiter, and even their JSON is handled in the background.
+//! The simulator's endpoints. They know nothing of the limiter, and even their JSON is handled in
+//! the background.
 
 use std::sync::Arc;
 

@@ -58,7 +58,7 @@ impl Body for IncomingBody {
     }
 }
 
-/// Sends a response to its end. `None` means that the caller left first.
+/// Sends a response to its end. `None` means that the client left first.
 pub(super) async fn send_response(
     mut respond: SendResponse<Bytes>,
     response: http::Response<tonic::body::Body>,

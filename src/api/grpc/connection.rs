@@ -11,16 +11,19 @@ use h2::RecvStream;
 use h2::server::SendResponse;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::{Instant, interval_at, sleep, timeout};
+use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 use tonic_health::server::HealthReporter;
 use tower::ServiceExt;
 
 use super::bridge::{self, IncomingBody};
-use super::wire::{SHOULD_RATE_LIMIT_PATH, timeout_of};
+use super::service::CallContext;
+use super::shedding::Shedder;
+use super::wire::SHOULD_RATE_LIMIT_PATH;
 use super::{general, service, shortcut};
 use crate::api::decider::Decider;
 use crate::model::throttle::warn_throttled;
-use crate::net::{Connections, Handler, Stream, Tls};
+use crate::net::{BusyConnections, Connections, Handler, Intake, Rationed, Stream, Tls};
 
 const MAX_STREAMS: u32 = 10_000;
 const STREAM_WINDOW: u32 = 1 << 20;
@@ -33,6 +36,7 @@ pub(crate) struct GrpcApi {
     decider: Arc<Decider>,
     routes: Routes,
     tls: Option<Arc<Tls>>,
+    busy_connections: BusyConnections,
 }
 
 impl Handler for GrpcApi {
@@ -41,15 +45,23 @@ impl Handler for GrpcApi {
         stream: Stream,
         connections: &'a Connections,
     ) -> BoxFuture<'a, Result<()>> {
-        let Some(tls) = &self.tls else {
-            return Box::pin(self.serve_calls(stream, connections));
-        };
-        Box::pin(async move {
-            let handshake = timeout(connections.settings.read_timeout, tls.accept(stream)).await?;
+        let intake = Intake::new(self.busy_connections.clone());
+        let stream = Rationed::new(stream, intake.clone());
+        let shedder = Shedder::new(intake.clone());
+        let connection = async move {
+            let Some(tls) = &self.tls else {
+                return Box::pin(self.serve_calls(stream, &shedder, connections)).await;
+            };
+            let handshake = Box::pin(timeout(
+                connections.settings.read_timeout,
+                tls.accept(stream),
+            ))
+            .await?;
             let stream =
                 handshake.inspect_err(|error| warn_throttled!(%error, "a TLS handshake failed"))?;
-            self.serve_calls(stream, connections).await
-        })
+            Box::pin(self.serve_calls(stream, &shedder, connections)).await
+        };
+        Box::pin(async move { intake.take_turns(connection).await })
     }
 }
 
@@ -63,6 +75,7 @@ impl GrpcApi {
             routes: service::routes(decider.clone(), health)?,
             decider,
             tls,
+            busy_connections: BusyConnections::default(),
         })
     }
 
@@ -71,6 +84,7 @@ impl GrpcApi {
     async fn serve_calls(
         &self,
         io: impl AsyncRead + AsyncWrite + Unpin,
+        shedder: &Arc<Shedder>,
         connections: &Connections,
     ) -> Result<()> {
         let settings = &connections.settings;
@@ -90,7 +104,7 @@ impl GrpcApi {
                 biased;
                 accepted = connection.accept() => {
                     let Some((call, respond)) = accepted.transpose()? else { return Ok(()) };
-                    self.start_call(call, respond, settings.read_timeout);
+                    self.start_call(call, respond, shedder, settings.read_timeout);
                     was_used = true;
                 }
                 () = &mut old => break,
@@ -107,18 +121,19 @@ impl GrpcApi {
         connection.graceful_shutdown();
         let last_calls = async {
             while let Some((call, respond)) = connection.accept().await.transpose()? {
-                self.start_call(call, respond, settings.read_timeout);
+                self.start_call(call, respond, shedder, settings.read_timeout);
             }
             Ok(())
         };
         timeout(settings.grace, last_calls).await?
     }
 
-    /// Each call is a task of its own, which runs to its end even if the caller has gone.
+    /// Each call is a task of its own, which runs to its end even if the client has gone.
     fn start_call(
         &self,
         call: http::Request<RecvStream>,
         respond: SendResponse<Bytes>,
+        shedder: &Arc<Shedder>,
         read_timeout: Duration,
     ) {
         let (head, body) = call.into_parts();
@@ -135,20 +150,25 @@ impl GrpcApi {
             return;
         }
         let decider = self.decider.clone();
+        let arrived = shedder.intake.arrived();
         if let Some(request) = shortcut::read(&head.headers, &mut body) {
-            let caller = decider.caller(&head.headers, timeout_of(&head.headers));
+            let call = shedder.begin(&decider, &head.headers, &request, arrived);
             // Spawning copies a future several times, so this large one is boxed first.
-            tokio::spawn(Box::pin(shortcut::answer(
-                decider, request, caller, respond,
-            )));
+            tokio::spawn(Box::pin(shortcut::answer(decider, request, call, respond)));
         } else {
             let call = http::Request::from_parts(head, body);
             let routes = self.routes.clone();
+            let context = CallContext {
+                arrived,
+                shedder: shedder.clone(),
+                client_left: CancellationToken::new(),
+            };
             tokio::spawn(general::answer(
                 decider,
                 routes,
                 call,
                 respond,
+                context,
                 read_timeout,
             ));
         }

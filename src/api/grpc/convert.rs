@@ -11,7 +11,7 @@ use super::proto::{RateLimitDescriptor, RateLimitRequest, RateLimitResponse};
 use crate::api::decider::CallError;
 use crate::api::headers::Header;
 use crate::api::response::{Code, CurrentLimit, DescriptorStatus, Response, in_units};
-use crate::limiter::{Descriptor, Override, Request};
+use crate::limiter::{Descriptor, Override, Request, Undecided};
 use crate::model::Entry;
 use crate::net::protobuf::{struct_from_json, struct_to_json, unit_from_number, unit_number};
 
@@ -130,10 +130,14 @@ fn code_number(code: Code) -> i32 {
     }
 }
 
+/// `general` tells these from tonic's own errors by their codes, so they must not overlap.
 impl From<CallError> for Status {
     fn from(error: CallError) -> Self {
         match error {
             CallError::Invalid(reason) => Self::invalid_argument(reason),
+            CallError::Undecided(shed @ Undecided::Shed) => {
+                Self::deadline_exceeded(shed.to_string())
+            }
             CallError::Undecided(reason) => Self::unavailable(reason.to_string()),
         }
     }

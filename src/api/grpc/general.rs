@@ -16,23 +16,24 @@ use tonic::{Code, Status};
 use tower::ServiceExt;
 
 use super::bridge::{self, IncomingBody};
-use super::service::CallerLeft;
+use super::service::{BODIES, CallContext};
 use super::wire::{self, PREFIX_BYTES};
 use crate::api::decider::{Decider, MAX_REQUEST_BYTES};
 use crate::limiter::CallResult;
-use crate::net::{Unread, read_body};
+use crate::net::Unread;
 
 pub(super) async fn answer(
     decider: Arc<Decider>,
     routes: Routes,
     mut call: http::Request<IncomingBody>,
     mut respond: SendResponse<Bytes>,
+    context: CallContext,
     read_timeout: Duration,
 ) {
     let most_bytes = PREFIX_BYTES + MAX_REQUEST_BYTES;
-    let body = match read_body(call.body_mut(), most_bytes, read_timeout).await {
+    let body = match BODIES.read(call.body_mut(), most_bytes, read_timeout).await {
         Ok(body) => body,
-        // The caller has reset the stream, or lost its connection.
+        // The client has reset the stream, or lost its connection.
         Err(Unread::Broken(_)) => return,
         Err(slow @ Unread::TooSlow) => {
             let _ = wire::send(respond, Err(decider.invalid(slow.to_string())));
@@ -40,13 +41,13 @@ pub(super) async fn answer(
         }
         Err(Unread::Oversized) => {
             let _ = wire::send(respond, Ok(decider.refuse_oversized()));
-            // Resetting the stream while the caller is still sending could cost it the answer.
+            // Resetting the stream while the client is still sending could cost it the answer.
             let _ = tokio::time::timeout(read_timeout, discard(call.into_body())).await;
             return;
         }
     };
 
-    let response = route(routes, call.map(|_| Full::new(body)), &mut respond).await;
+    let response = route(routes, call.map(|_| Full::new(body)), context, &mut respond).await;
     match Status::from_header_map(response.headers()).map(|status| status.code()) {
         // These are tonic's codes for a message that is too large, as sent and as unpacked.
         Some(Code::OutOfRange | Code::ResourceExhausted) => {
@@ -62,19 +63,20 @@ pub(super) async fn answer(
     bridge::send_response(respond, response).await;
 }
 
-/// Lets the decision run to its end even if the caller leaves, and only tells it so.
+/// Lets the decision run to its end even if the client leaves, and only tells it so.
 async fn route(
     routes: Routes,
     mut call: http::Request<Full<Bytes>>,
+    context: CallContext,
     respond: &mut SendResponse<Bytes>,
 ) -> http::Response<tonic::body::Body> {
-    let left = CallerLeft::default();
-    call.extensions_mut().insert(left.clone());
+    let client_left = context.client_left.clone();
+    call.extensions_mut().insert(context);
     let mut response = pin!(routes.oneshot(call));
     tokio::select! {
         biased;
         Ok(response) = &mut response => return response,
-        _ = poll_fn(|context| respond.poll_reset(context)) => left.0.cancel(),
+        _ = poll_fn(|task| respond.poll_reset(task)) => client_left.cancel(),
     }
     let Ok(response) = response.await;
     response

@@ -9,6 +9,7 @@ mod convert;
 mod general;
 pub mod proto;
 mod service;
+mod shedding;
 mod shortcut;
 mod wire;
 

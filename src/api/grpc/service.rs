@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use prost::Message;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 use tonic::codec::CompressionEncoding;
@@ -13,10 +14,10 @@ use tonic_health::server::{HealthReporter, HealthService};
 use super::proto::{
     FILE_DESCRIPTORS, RateLimitRequest, RateLimitResponse, RateLimitService, RateLimitServiceServer,
 };
-use super::wire::timeout_of;
+use super::shedding::Shedder;
 use crate::api::decider::{Decider, MAX_REQUEST_BYTES};
 use crate::limiter::Request;
-use crate::net::Buffered;
+use crate::net::BodyBudget;
 
 /// Each thread has routes of its own, which lead to its own decider.
 pub(super) fn routes(decider: Arc<Decider>, health: HealthReporter) -> anyhow::Result<Routes> {
@@ -38,9 +39,17 @@ pub(super) fn routes(decider: Arc<Decider>, health: HealthReporter) -> anyhow::R
     Ok(routes.prepare())
 }
 
-/// Goes with a call as an extension, and is cancelled when the caller resets its stream.
-#[derive(Clone, Default)]
-pub(super) struct CallerLeft(pub CancellationToken);
+/// The gRPC port's buffered bodies, and the messages that they unpack to.
+pub(super) static BODIES: BodyBudget = BodyBudget::new();
+
+/// What the connection knows of a call. It goes through tonic with the call, as an extension.
+#[derive(Clone)]
+pub(super) struct CallContext {
+    pub arrived: Instant,
+    pub shedder: Arc<Shedder>,
+    /// It is cancelled when the client resets its stream.
+    pub client_left: CancellationToken,
+}
 
 #[tonic::async_trait]
 impl RateLimitService for Decider {
@@ -49,16 +58,20 @@ impl RateLimitService for Decider {
         call: tonic::Request<RateLimitRequest>,
     ) -> Result<tonic::Response<RateLimitResponse>, Status> {
         let (metadata, mut extensions, message) = call.into_parts();
-        // A small compressed body may unpack to a large message, which is kept until it is answered.
-        let mut buffered = Buffered::default();
-        if buffered.add(message.encoded_len()).is_err() {
+        let context: CallContext = extensions
+            .remove()
+            .ok_or_else(|| Status::internal("the call has no context"))?;
+        // A small compressed body may unpack to a large message, which is kept until it is
+        // answered.
+        let Ok(_buffered) = BODIES.take(message.encoded_len()) else {
             return Ok(tonic::Response::new(self.refuse_oversized().into()));
-        }
-        let headers = metadata.into_headers();
-        let caller = self.caller(&headers, timeout_of(&headers));
-        let CallerLeft(left) = extensions.remove().unwrap_or_default();
+        };
+        let request = Request::from(message);
+        let call = context
+            .shedder
+            .begin(self, &metadata.into_headers(), &request, context.arrived);
         let response = self
-            .decide(&Request::from(message), caller, left.cancelled())
+            .decide(&request, call, context.client_left.cancelled())
             .await?;
         Ok(tonic::Response::new(response.into()))
     }

@@ -40,7 +40,7 @@ pub(super) fn unframe(body: &Bytes) -> Option<Bytes> {
     (*compressed == 0 && is_whole).then(|| body.slice(PREFIX_BYTES..))
 }
 
-/// How long the caller will wait. A header that cannot be read counts as none.
+/// How long the client will wait. A header that cannot be read counts as none.
 pub(super) fn timeout_of(headers: &HeaderMap) -> Option<Duration> {
     let (unit, digits) = headers.get(&GRPC_TIMEOUT)?.as_bytes().split_last()?;
     let amount = u64::from(str::from_utf8(digits).ok()?.parse::<u32>().ok()?);
@@ -55,7 +55,7 @@ pub(super) fn timeout_of(headers: &HeaderMap) -> Option<Duration> {
     })
 }
 
-/// Answers a call. An error means that the caller has gone.
+/// Answers a call. An error means that the client has gone.
 pub(super) fn send(
     mut respond: SendResponse<Bytes>,
     result: Result<Response, CallError>,

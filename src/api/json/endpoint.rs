@@ -16,11 +16,13 @@ use tokio::sync::oneshot;
 use tower::ServiceExt;
 
 use super::request::request_from_json;
-use crate::api::decider::{CallError, Caller, Decider, MAX_REQUEST_BYTES};
+use crate::api::decider::{Call, CallError, Decider, MAX_REQUEST_BYTES};
 use crate::api::response::{Code, Response};
-use crate::limiter::Request;
+use crate::limiter::{Request, Timing};
 use crate::model::text::printable;
-use crate::net::{self, Connections, Handler, Stream, Unread, read_body};
+use crate::net::{self, BodyBudget, Connections, Handler, Stream, Unread};
+
+static BODIES: BodyBudget = BodyBudget::new();
 
 type HttpResponse = http::Response<Body>;
 
@@ -52,7 +54,10 @@ impl HttpApi {
     async fn answer(&self, call: http::Request<Incoming>, read_timeout: Duration) -> HttpResponse {
         let decider = &self.decider;
         let (head, mut body) = call.into_parts();
-        let json = match read_body(&mut body, MAX_REQUEST_BYTES, read_timeout).await {
+        let json = match BODIES
+            .read(&mut body, MAX_REQUEST_BYTES, read_timeout)
+            .await
+        {
             Ok(json) => json,
             Err(Unread::Oversized) => return respond(Ok(decider.refuse_oversized())),
             Err(slow @ Unread::TooSlow) => return problem(StatusCode::REQUEST_TIMEOUT, slow),
@@ -60,8 +65,11 @@ impl HttpApi {
         };
         match request_from_json(&json) {
             Ok(request) => {
-                self.decide(request, decider.caller(&head.headers, None))
-                    .await
+                self.decide(
+                    request,
+                    decider.begin(&head.headers, Timing::starting_now(None)),
+                )
+                .await
             }
             Err(error) => {
                 let reason = format!("the body is not a RateLimitRequest in JSON: {error}");
@@ -71,11 +79,11 @@ impl HttpApi {
     }
 
     /// Decides in a task of its own, since hyper drops this future when the client leaves.
-    async fn decide(&self, request: Request, caller: Caller) -> HttpResponse {
+    async fn decide(&self, request: Request, call: Call) -> HttpResponse {
         let decider = self.decider.clone();
         let (mut sender, receiver) = oneshot::channel();
         tokio::spawn(Box::pin(async move {
-            let result = decider.decide(&request, caller, sender.closed()).await;
+            let result = decider.decide(&request, call, sender.closed()).await;
             let _ = sender.send(result);
         }));
         match receiver.await {

@@ -1,4 +1,5 @@
-//! One connection of the load. It uses h2 and hyper directly, to leave the machine's cores to the service.
+//! One connection of the load. It uses h2 and hyper directly, to leave the machine's cores to the
+//! service.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};

@@ -26,7 +26,8 @@ use crate::net::{self, Address};
 
 /// Load any Envoy-compatible rate-limit service, and measure it
 ///
-/// The calls are real and spend real limits, so give them a domain of their own. Exits with 1 if any call failed.
+/// The calls are real and spend real limits, so give them a domain of their own. Exits with 1 if
+/// any call failed.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   penstock bench --domain demo --duration 10s
@@ -46,7 +47,8 @@ pub(super) struct Bench {
     /// Calls in flight on each connection
     #[arg(long, default_value_t = 64, value_parser = clap::value_parser!(u16).range(1..=10_000))]
     depth: u16,
-    /// Calls a second on a fixed schedule, with latency counted from when each was due [default: full speed]
+    /// Calls a second on a fixed schedule, with latency counted from when each was due [default:
+    /// full speed]
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
     rate: Option<u32>,
     #[arg(long, default_value = "5s", value_parser = duration)]

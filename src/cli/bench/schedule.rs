@@ -64,7 +64,8 @@ impl Schedule {
         ))
     }
 
-    /// Releases calls as they fall due. It needs a thread, since the runtime's timers count whole milliseconds.
+    /// Releases calls as they fall due. It needs a thread, since the runtime's timers count whole
+    /// milliseconds.
     pub(crate) fn pace(&self) {
         let (Some(rate), mut released) = (self.rate, 0) else {
             return;

@@ -24,7 +24,8 @@ enum Distribution {
 pub(super) struct Workload {
     #[arg(long, default_value = "bench", value_parser = |text: &str| Ok::<_, String>(Bytes::from(text.to_owned())))]
     domain: Bytes,
-    /// A descriptor of every call; may be repeated. In a value, {} is the caller's number and {ip} an address for it
+    /// A descriptor of every call; may be repeated. In a value, {} is the caller's number and {ip}
+    /// an address for it
     #[arg(long, value_name = "KEY=VALUE,...", default_value = "user=caller-{}", value_parser = crate::cli::descriptor::descriptor)]
     descriptor: Vec<Descriptor>,
     /// How many distinct callers there are

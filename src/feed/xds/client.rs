@@ -90,7 +90,8 @@ impl Client {
             .iter()
             .map(|(key, value)| (key.clone(), value.as_str().into()))
             .collect();
-        // Each stream starts with no version, since a control plane that restarted may count from 1 again.
+        // Each stream starts with no version, since a control plane that restarted may count from 1
+        // again.
         let mut reply = DiscoveryRequest {
             node: Some(Node {
                 id: self.settings.node_id.clone(),
@@ -126,7 +127,8 @@ impl Client {
                 engine.clone(),
                 self.defaults.clone(),
             );
-            // A control plane may answer a refusal by sending the same again, at once and without end.
+            // A control plane may answer a refusal by sending the same again, at once and without
+            // end.
             if refused.as_ref() == Some(&version) {
                 tokio::time::sleep(Duration::from_secs(1)).await;
             }

@@ -10,7 +10,8 @@ use super::extra::ExtraCounts;
 use super::refused::RecentlyRefused;
 use super::tally::{Counts, Names, Tally};
 use crate::limiter::decision::Outcome;
-use crate::policy::spec::FailureMode;
+use crate::model::FailureMode;
+use crate::store::DecidedBy;
 use crate::telemetry::MetricsSettings;
 
 /// What became of one call, as the `result` label of the metrics tells it.
@@ -27,10 +28,12 @@ pub(crate) enum CallResult {
     Error,
     /// It came before the first policy, and failed.
     NoPolicy,
+    /// It had waited too long to be worth deciding, and failed.
+    Shed,
 }
 
 impl CallResult {
-    const NAMES: [&str; 7] = [
+    const NAMES: [&str; 8] = [
         "allowed",
         "denied",
         "shadow_denied",
@@ -38,6 +41,7 @@ impl CallResult {
         "invalid",
         "error",
         "no_policy",
+        "shed",
     ];
 
     pub(crate) fn of(admitted: bool, shadow_mode: bool) -> Self {
@@ -64,8 +68,8 @@ pub struct Meters {
     max_detailed_labels: usize,
     pub(super) extra: Option<Box<dyn ExtraCounts>>,
     pub(in crate::limiter) calls: [Counter; CallResult::NAMES.len()],
-    pub(in crate::limiter) degraded: [Counter; FailureMode::ALL.len()],
-    pub(in crate::limiter) remembered_refusals: Counter,
+    degraded: [Counter; FailureMode::ALL.len()],
+    remembered_refusals: Counter,
     pub(in crate::limiter) decision_seconds: Histogram,
     pub(in crate::limiter) refused: RecentlyRefused,
     pub(super) unknown_domain: Counter,
@@ -101,6 +105,27 @@ impl Meters {
             ignored_overrides: counter!("penstock_ignored_overrides_total"),
             detailed: RwLock::default(),
             totals: Mutex::default(),
+        }
+    }
+
+    /// Counts a call once for each way in which this replica stood in for Redis.
+    pub(in crate::limiter) fn count_deciders(&self, deciders: impl Iterator<Item = DecidedBy>) {
+        let mut was_remembered = false;
+        let mut modes_used = [false; FailureMode::ALL.len()];
+        for decider in deciders {
+            match decider {
+                DecidedBy::RecentRefusals => was_remembered = true,
+                DecidedBy::FailureMode(mode) => modes_used[mode as usize] = true,
+                DecidedBy::Store | DecidedBy::Nobody | DecidedBy::Unknown => {}
+            }
+        }
+        if was_remembered {
+            self.remembered_refusals.increment(1);
+        }
+        for (counter, was_used) in self.degraded.iter().zip(modes_used) {
+            if was_used {
+                counter.increment(1);
+            }
         }
     }
 

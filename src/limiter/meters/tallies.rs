@@ -1,6 +1,7 @@
 //! Counts the decisions that are made under one policy.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use metrics::{Counter, counter};
 
@@ -9,6 +10,7 @@ use super::tally::{Names, Tally};
 use crate::limiter::decision::{Decided, Decision, Outcome};
 use crate::limiter::plan::{Origin, Plan};
 use crate::model::clock::Clock;
+use crate::model::text::printable;
 use crate::policy::{Node, Path, Policy, Rule};
 
 /// A policy with more rules gets series only for those that see traffic.
@@ -18,11 +20,13 @@ pub(in crate::limiter) struct Tallies {
     policy: Arc<Policy>,
     meters: Arc<Meters>,
     by_rule: Box<[Tally]>,
+    warned_by_rule: Box<[AtomicBool]>,
     by_domain: Box<[DomainTallies]>,
 }
 
 struct DomainTallies {
     overrides: Tally,
+    warned_of_overrides: AtomicBool,
     unmatched: Counter,
     exempt: Counter,
 }
@@ -31,12 +35,14 @@ impl Tallies {
     pub(crate) fn new(policy: Arc<Policy>, meters: Arc<Meters>) -> Self {
         let by_domain = policy.domains().iter().map(|domain| DomainTallies {
             overrides: Tally::default(),
+            warned_of_overrides: false.into(),
             unmatched: counter!("penstock_unmatched_descriptors_total", "domain" => domain.name.clone()),
             exempt: counter!("penstock_exempt_calls_total", "domain" => domain.name.clone()),
         });
         let tallies = Self {
             by_domain: by_domain.collect(),
             by_rule: (0..policy.rule_count()).map(|_| Tally::default()).collect(),
+            warned_by_rule: (0..policy.rule_count()).map(|_| false.into()).collect(),
             policy,
             meters,
         };
@@ -94,12 +100,12 @@ impl Tallies {
             (None, None) => &domain.overrides,
         };
         tally.add_outcome(decided.outcome);
+        if decided.origin.is_taken_for_a_report && !decided.reading.spent {
+            self.warn_once_of_recorded_refusal(decided);
+        }
 
         let limit = &decided.charge.terms.limit;
-        let held = decided
-            .reading
-            .reading()
-            .map_or(0, |reading| reading.snapshot.held(limit, reading.now));
+        let held = decided.reading.held(&decided.charge.terms);
         #[expect(
             clippy::cast_possible_truncation,
             clippy::cast_sign_loss,
@@ -111,6 +117,23 @@ impl Tallies {
         }
         if let Some(extra) = &self.meters.extra {
             tally.add_extra(extra.of_charge(decided, held, near));
+        }
+    }
+
+    /// The default suits reports, and locks out a caller whose costs are weights.
+    fn warn_once_of_recorded_refusal(&self, decided: &Decided) {
+        let domain = decided.matched.path.domain;
+        let warned = match decided.origin.rule {
+            Some(rule) => &self.warned_by_rule[rule.index],
+            None => &self.by_domain[domain.index].warned_of_overrides,
+        };
+        if !warned.load(Ordering::Relaxed) && !warned.swap(true, Ordering::Relaxed) {
+            tracing::warn!(
+                domain = printable(&domain.name, 128),
+                rule = decided.origin.label(),
+                "a descriptor's own cost was refused, and recorded all the same; \
+                 set `cost: asked` on this limit if its costs are weights, or `cost: reported` to keep this"
+            );
         }
     }
 

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
@@ -40,7 +40,9 @@ impl ClientTls {
             .with_root_certificates(roots);
         let mut config = match (&self.cert_file, &self.key_file) {
             (Some(cert), Some(key)) => {
-                let key = PrivateKeyDer::from_pem_slice(&read(key)?)?;
+                let key = PrivateKeyDer::from_pem_slice(&read(key)?)
+                    .ok()
+                    .with_context(|| format!("{} holds no PEM private key", key.display()))?;
                 builder.with_client_auth_cert(certificates(&read(cert)?)?, key)?
             }
             (None, None) => builder.with_no_client_auth(),

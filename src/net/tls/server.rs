@@ -74,7 +74,8 @@ impl Tls {
         }))
     }
 
-    /// Files that are missing or do not fit together, as in the middle of a rotation, leave the last good ones in use.
+    /// Files that are missing or do not fit together, as in the middle of a rotation, leave the
+    /// last good ones in use.
     pub(crate) fn reload(&self) {
         let reloaded = Pem::read(&self.files).and_then(|pem| {
             if pem != *self.loaded.lock() {

@@ -15,7 +15,7 @@ use super::{Defaults, Diagnostics, Domain, Loaded, Node, Policy, Position, Rule}
 
 use crate::algorithm::Limit;
 use crate::model::text::quoted;
-use crate::store::LimitId;
+use crate::store::{LimitId, RuleId};
 
 const MAX_DEPTH: usize = 32;
 const MAX_NODES: usize = 1_000_000;
@@ -202,6 +202,7 @@ impl Compiler<'_> {
                 }
                 _ => self.policy.describe(&self.policy.nodes[node]),
             };
+            rule.id = RuleId::of(&self.policy.domains[self.domain].name, &rule.label);
             rule.index = self.policy.rule_count;
             self.policy.rule_count += 1;
             rules.push(rule);

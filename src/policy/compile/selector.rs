@@ -10,7 +10,8 @@ use crate::policy::{Diagnostics, Selector};
 /// `None` if the node is too faulty to be compared with its siblings.
 pub(super) fn read(spec: &NodeSpec, diagnostics: &mut Diagnostics) -> Option<Selector> {
     let places = &spec.places;
-    // Envoy Gateway repeats a route's name, stars and all, as key and value, and means both literally.
+    // Envoy Gateway repeats a route's name, stars and all, as key and value, and means both
+    // literally.
     if spec.key.as_ref().is_some_and(|key| key.contains('*')) && spec.key != spec.value {
         diagnostics.warn(
             places.of("key"),

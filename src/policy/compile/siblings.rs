@@ -118,7 +118,8 @@ impl Draft {
         self.branch
     }
 
-    /// Only a star matches a star, so a wildcard that matches another's text matches every value that it does.
+    /// Only a star matches a star, so a wildcard that matches another's text matches every value
+    /// that it does.
     fn warn_of_hidden(&self, nodes: &[Node], diagnostics: &mut Diagnostics) {
         let Some(wildcards) = &self.branch.wildcards else {
             return;

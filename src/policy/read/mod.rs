@@ -1,13 +1,15 @@
-//! A file's YAML to its [`spec`](super::spec), carrying on after a fault so that all are reported at once.
+//! A file's YAML to its [`spec`](super::spec), carrying on after a fault so that all are reported
+//! at once.
 
 mod fields;
 mod values;
 
 use self::fields::{Fields, Section};
-use super::spec::{ChargeMode, FailureMode, FileSpec, LimitSpec, NodeSpec, ReplacesSpec};
+use super::spec::{ChargeMode, CostKind, FileSpec, LimitSpec, NodeSpec, ReplacesSpec};
 use super::yaml::{self, Value, Yaml};
 use super::{Diagnostics, Position, SourceFile};
 use crate::algorithm::{Algorithm, Unit};
+use crate::model::FailureMode;
 
 pub(super) fn file(source: &SourceFile, diagnostics: &mut Diagnostics) -> Option<FileSpec> {
     diagnostics.enter(&source.name);
@@ -81,13 +83,7 @@ fn limit(yaml: &Yaml, diagnostics: &mut Diagnostics) -> Option<LimitSpec> {
         Err(_) if unlimited == Some(true) => Ok(None),
         unit => unit.map(Some),
     };
-    let charge_name = |mode| {
-        if mode == ChargeMode::Always {
-            "always"
-        } else {
-            "allowed"
-        }
-    };
+
     Some(LimitSpec {
         name: fields.value("name", values::text),
         requests_per_unit: fields.count("requests_per_unit"),
@@ -99,11 +95,10 @@ fn limit(yaml: &Yaml, diagnostics: &mut Diagnostics) -> Option<LimitSpec> {
         calendar: fields.value("calendar", values::flag),
         time_zone: fields.value("time_zone", values::text),
         charge: fields.value("charge", |yaml| {
-            values::choice(
-                yaml,
-                &[ChargeMode::Allowed, ChargeMode::Always],
-                charge_name,
-            )
+            values::choice(yaml, &ChargeMode::ALL, ChargeMode::name)
+        }),
+        cost: fields.value("cost", |yaml| {
+            values::choice(yaml, &CostKind::ALL, CostKind::name)
         }),
         on_store_failure: fields.value("on_store_failure", |yaml| {
             values::choice(yaml, &FailureMode::ALL, FailureMode::name)

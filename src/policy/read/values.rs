@@ -86,11 +86,7 @@ fn json(yaml: &Yaml) -> Json {
     match &yaml.value {
         Value::Null => Json::Null,
         Value::Scalar { text, plain } => {
-            let number = || {
-                integer(text)
-                    .map(Json::from)
-                    .or_else(|| text.parse().ok().map(Json::Number))
-            };
+            let number = || integer(text).map(Json::from).or_else(|| decimal(text));
             plain
                 .then(|| boolean(text).map(Json::Bool).or_else(number))
                 .flatten()
@@ -102,6 +98,12 @@ fn json(yaml: &Yaml) -> Json {
             .map(|(key, value)| (key.text().unwrap_or_default(), json(value)))
             .collect(),
     }
+}
+
+/// Metadata travels as doubles, so 1.0 and 1e3 are whole numbers, and are written as such.
+fn decimal(text: &str) -> Option<Json> {
+    let number: serde_json::Number = text.parse().ok()?;
+    number.as_f64()?.to_string().parse().ok().map(Json::Number)
 }
 
 fn boolean(text: &str) -> Option<bool> {

@@ -5,7 +5,8 @@ use serde::Serialize;
 #[derive(Debug, Serialize)]
 pub(crate) struct Configuration {
     pub files: Vec<File>,
-    /// Where the target differs from the limit that was asked for. The first file repeats them as comments.
+    /// Where the target differs from the limit that was asked for. The first file repeats them as
+    /// comments.
     pub notes: Vec<String>,
 }
 

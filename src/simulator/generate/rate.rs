@@ -3,7 +3,8 @@
 use crate::algorithm::Limit;
 use crate::model::clock::Micros;
 
-/// The same rate over the shortest multiple of the period that is a whole number of `unit`: its count, and its units.
+/// The same rate over the shortest multiple of the period that is a whole number of `unit`: its
+/// count, and its units.
 pub(super) fn in_whole(unit: Micros, limit: &Limit) -> (u64, u64) {
     let (mut common, mut rest) = (limit.period.micros(), unit);
     while rest > 0 {

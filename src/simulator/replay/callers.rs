@@ -6,9 +6,11 @@ use foldhash::HashMap;
 
 use super::findings::Caller;
 use super::options::Options;
+use crate::limiter::Decided;
 use crate::limiter::{Bounds, MostRefused, RefusedCaller};
 use crate::model::Entry;
 use crate::model::text::{printable, shortened};
+use crate::store::{CounterKey, LimitId};
 
 pub(super) const BOUNDS: Bounds = Bounds {
     callers: 100_000,
@@ -54,4 +56,14 @@ fn describe(entries: &[Entry], reveal: bool) -> String {
         format!("{}={value}", printable(key, 128))
     };
     entries.iter().map(entry).collect::<Vec<_>>().join(" ")
+}
+
+/// Tells callers apart, also those who share a counter.
+pub(super) fn key_of(refused: &Decided) -> CounterKey {
+    let path = &refused.matched.path;
+    if path.nodes().all(|node| node.shared_as.is_none()) {
+        return refused.charge.key;
+    }
+    path.literal_identity()
+        .counter(LimitId::of(&refused.charge.terms.limit))
 }

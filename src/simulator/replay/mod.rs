@@ -1,4 +1,5 @@
-//! Replays a log against a policy: lines are read, put in order of time, and decided as the service would.
+//! Replays a log against a policy: lines are read, put in order of time, and decided as the service
+//! would.
 //!
 //! Memory follows the callers whose counters hold something, not the length of the log.
 

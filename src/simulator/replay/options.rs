@@ -12,7 +12,8 @@ pub(crate) struct Options {
     /// The policy's domain, if it has several
     #[arg(long)]
     pub domain: Option<String>,
-    /// A descriptor that each line sends; may be repeated [default: the policy's keys, from fields of the same name]
+    /// A descriptor that each line sends; may be repeated [default: the policy's keys, from fields
+    /// of the same name]
     ///
     /// Each entry is KEY=FIELD, or KEY for a field of that name, or KEY:=VALUE for a constant.
     #[arg(long = "descriptor", value_name = "KEY=FIELD,...")]
@@ -23,7 +24,8 @@ pub(crate) struct Options {
     /// The field with the time [default: timestamp, start_time, datetime, time, ts or date]
     #[arg(long, value_name = "FIELD")]
     pub time: Option<String>,
-    /// For times that could be read two ways: seconds, milliseconds, or a pattern such as '%d/%m/%Y %H:%M:%S'
+    /// For times that could be read two ways: seconds, milliseconds, or a pattern such as '%d/%m/%Y
+    /// %H:%M:%S'
     #[arg(long, value_name = "FORMAT")]
     pub time_format: Option<TimeFormat>,
     /// The zone of times that name none

@@ -1,4 +1,5 @@
-//! Puts nearly ordered records in order. Envoy logs a request when it ends, under the time that it began.
+//! Puts nearly ordered records in order. Envoy logs a request when it ends, under the time that it
+//! began.
 
 use super::log::Record;
 use crate::model::clock::Micros;

@@ -83,7 +83,7 @@ impl<'a> Tally<'a> {
                     self.outcomes[rule.index][decided.outcome as usize] += 1;
                     if matches!(decided.outcome, Outcome::Denied | Outcome::ShadowDenied) {
                         self.callers
-                            .count(MostRefused::key_of(&decided), &decided, record.line);
+                            .count(callers::key_of(&decided), &decided, record.line);
                     }
                 }
             });

@@ -1,4 +1,5 @@
-//! The times in a log. A spelling that could mean two things is refused, with the option that settles it.
+//! The times in a log. A spelling that could mean two things is refused, with the option that
+//! settles it.
 
 use std::str::FromStr;
 
@@ -115,7 +116,8 @@ fn number(text: &[u8], unit_nanos: u64) -> Option<Micros> {
 }
 
 pub(super) struct Times {
-    /// The one that was asked for, or else every one that has only one meaning. The last to fit comes first.
+    /// The one that was asked for, or else every one that has only one meaning. The last to fit
+    /// comes first.
     formats: Vec<TimeFormat>,
     is_given: bool,
     /// Whether plain numbers count from the start of the log. The first time decides.

@@ -1,19 +1,19 @@
 //! What every thread shares about one Redis deployment.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use metrics::Histogram;
+use redis::{ErrorKind, RedisResult};
 use tokio::sync::{Notify, watch};
 
 use super::address::{Node, Topology, Url};
+use super::breaker::Breakers;
 use super::connection::Dialer;
 use super::keyspace::Keyspace;
 use super::server_clock::ServerClock;
 use super::settings::{RedisSettings, SettingsError};
 use crate::model::clock::Clock;
-use crate::model::throttle::Throttle;
-use crate::store::CounterKey;
 
 /// The node of each hash tag. A tag whose slot no node serves has none.
 pub(super) type Layout = Vec<Option<Node>>;
@@ -31,8 +31,7 @@ pub struct Backend {
     pub(super) layout_in_doubt: Notify,
     /// Keys with different tags may be on different servers: in a cluster, or behind a proxy.
     pub(super) sharded: AtomicBool,
-    pub(super) open_breakers: AtomicUsize,
-    pub(super) recovery_log: Throttle,
+    pub(super) breakers: Breakers,
     pub(super) round_seconds: Histogram,
     pub(super) batch_size: Histogram,
 }
@@ -55,8 +54,8 @@ impl Backend {
             Topology::Single => vec![Some(url.nodes[0].clone()); settings.hash_tags],
             Topology::Sentinel { .. } | Topology::Cluster => Vec::new(),
         };
-        // Alerts need these series to exist before the first failure.
-        metrics::gauge!("penstock_redis_open_breakers").increment(0);
+        // Alerts need this series to exist before the first failure.
+
         metrics::counter!("penstock_redis_errors_total", "kind" => "connection").increment(0);
         Ok(Some(Arc::new(Self {
             keyspace: Keyspace::new(&settings.key_prefix, settings.hash_tags),
@@ -67,8 +66,7 @@ impl Backend {
             layout: watch::Sender::new(layout),
             layout_in_doubt: Notify::new(),
             sharded: AtomicBool::new(url.topology == Topology::Cluster),
-            open_breakers: AtomicUsize::new(0),
-            recovery_log: Throttle::new(),
+            breakers: Breakers::new(),
             round_seconds: metrics::histogram!("penstock_redis_duration_seconds"),
             batch_size: metrics::histogram!("penstock_redis_batch_size"),
             url,
@@ -86,12 +84,15 @@ impl Backend {
     }
 
     pub(crate) fn has_failing_node(&self) -> bool {
-        self.open_breakers.load(Ordering::Relaxed) > 0
+        self.breakers.any_open()
     }
 
-    /// The counter's hash tag, if counters with different tags cannot share a script call.
-    pub(super) fn shard(&self, key: CounterKey) -> Option<usize> {
-        let sharded = self.sharded.load(Ordering::Relaxed);
-        sharded.then(|| self.keyspace.tag(key))
+    pub(super) fn is_sharded(&self) -> bool {
+        self.sharded.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn node_of(&self, tag: usize) -> RedisResult<Node> {
+        let node = self.layout.borrow().get(tag).cloned().flatten();
+        Ok(node.ok_or((ErrorKind::Client, "no node is known to hold this key"))?)
     }
 }

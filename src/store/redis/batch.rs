@@ -1,21 +1,69 @@
-//! Packs requests into one call of the script, and unpacks its reply. `lua/decide.lua` is the other side.
+//! Packs requests into one call of the script, and unpacks its reply.
+//!
+//! This is the one description of what passes between Rust and `lua/decide.lua`. Everything is
+//! little-endian, and every number that is not a byte or an index is a double.
+//!
+//! | Argument | Holds |
+//! |---|---|
+//! | `KEYS` | The distinct counters |
+//! | `ARGV[1]` | The time, if a test dictates it. Otherwise it is empty |
+//! | `ARGV[2]` | The distinct terms, 110 bytes each |
+//! | `ARGV[3]` | The charges of all requests in order, 5 bytes each |
+//!
+//! | Terms | Bytes | Hold |
+//! |---|---|---|
+//! | algorithm, action, role | 1 each | The numbers of `Algorithm`, [`action_number`] and `Role` |
+//! | asked, always, has a calendar | 1 each | 0 or 1 |
+//! | count, capacity, ceiling, period | 8 each | The limit |
+//! | cost, ahead, longest delay | 8 each | The delay is -1 if there is no bound on it |
+//! | boundaries | 3 × 8 | The calendar's: this window's start, its end, and the next one's end |
+//! | the action's numbers | 3 × 8 | A give-back's snapshot. Otherwise the third is the stamp |
+//!
+//! | Charge | Bytes | Holds |
+//! |---|---|---|
+//! | counter, terms | 2 each | Their indices, from 1 |
+//! | ending | 1 | An [`Ending`] |
+//!
+//! | Reply | Bytes | Holds |
+//! |---|---|---|
+//! | time | 8 | Redis's clock |
+//! | snapshots | 3 × 8 for each charge | Its counter afterwards |
+//! | exceptions | 3 for each charge that was not spent | Its index from 0, and 1 if it fit |
 
 use bytes::{Buf, BufMut};
 use indexmap::IndexSet;
+use redis::Value;
 
 use super::keyspace::Keyspace;
 use super::script;
 use super::server_clock::Time;
-use crate::algorithm::{Action, Snapshot};
+use crate::algorithm::{Action, Snapshot, Stamp};
 use crate::model::clock::Micros;
-use crate::store::{Charge, CounterKey, Reading, Readings};
+use crate::store::{Charge, CounterKey, DecidedBy, Reading, Readings};
 
 /// How many of the latest distinct terms a charge is compared with before its own are sent.
 const TERMS_LOOKBACK: usize = 8;
+const CHARGE_BYTES: usize = 5;
+
+/// What a charge is the last of.
+enum Ending {
+    Nothing = 0,
+    Descriptor = 1,
+    Request = 2,
+}
+
+fn action_number(action: Action) -> u8 {
+    match action {
+        Action::Spend => 0,
+        Action::Refund => 1,
+        Action::GiveBack(_) => 2,
+        Action::Record(_) => 3,
+    }
+}
 
 pub(super) struct Batch {
     keys: IndexSet<CounterKey, foldhash::fast::RandomState>,
-    clock: String,
+    dictated_time: String,
     terms: Vec<u8>,
     charges: Vec<u8>,
 }
@@ -25,42 +73,50 @@ impl Batch {
         requests: impl ExactSizeIterator<Item = &'a [Charge]>,
         time: Time,
     ) -> Self {
-        let (now, clock) = match time {
+        let (now, dictated_time) = match time {
             Time::Estimated(now) => (now, String::new()),
             Time::Dictated(now) => (now, now.to_string()),
         };
-        let keys = IndexSet::with_capacity_and_hasher(requests.len(), Default::default());
         let mut batch = Self {
-            keys,
-            clock,
+            keys: IndexSet::with_capacity_and_hasher(requests.len(), Default::default()),
+            dictated_time,
             terms: Vec::new(),
-            charges: Vec::with_capacity(5 * requests.len()),
+            charges: Vec::with_capacity(CHARGE_BYTES * requests.len()),
         };
-        let mut distinct: Vec<&Charge> = Vec::new();
+        let mut distinct_terms = Vec::new();
         for request in requests {
             for (index, charge) in request.iter().enumerate() {
-                let same =
-                    |other: &&Charge| other.role == charge.role && other.terms == charge.terms;
-                let behind = distinct
-                    .iter()
-                    .rev()
-                    .take(TERMS_LOOKBACK)
-                    .position(same)
-                    .unwrap_or_else(|| {
-                        distinct.push(charge);
-                        put_terms(&mut batch.terms, charge, now);
-                        0
-                    });
-                put_index(&mut batch.charges, batch.keys.insert_full(charge.key).0);
-                put_index(&mut batch.charges, distinct.len() - 1 - behind);
-                let ends_descriptor =
-                    |next: &Charge| u8::from(next.descriptor != charge.descriptor);
-                batch
-                    .charges
-                    .put_u8(request.get(index + 1).map_or(2, ends_descriptor));
+                let ending = match request.get(index + 1) {
+                    None => Ending::Request,
+                    Some(next) if next.descriptor != charge.descriptor => Ending::Descriptor,
+                    Some(_) => Ending::Nothing,
+                };
+                let (counter, _) = batch.keys.insert_full(charge.key);
+                let terms = batch.index_of_terms(charge, &mut distinct_terms, now);
+                put_index(&mut batch.charges, counter);
+                put_index(&mut batch.charges, terms);
+                batch.charges.put_u8(ending as u8);
             }
         }
         batch
+    }
+
+    /// Packs the charge's terms, unless one of the latest in `packed` has the same.
+    fn index_of_terms<'a>(
+        &mut self,
+        charge: &'a Charge,
+        packed: &mut Vec<&'a Charge>,
+        now: Micros,
+    ) -> usize {
+        let is_same = |index: &usize| {
+            packed[*index].role == charge.role && packed[*index].terms == charge.terms
+        };
+        if let Some(index) = (0..packed.len()).rev().take(TERMS_LOOKBACK).find(is_same) {
+            return index;
+        }
+        put_terms(&mut self.terms, charge, now);
+        packed.push(charge);
+        packed.len() - 1
     }
 
     /// `with_source` is for a server that does not know the script yet.
@@ -78,94 +134,103 @@ impl Batch {
             command.arg(&keyspace.name(*key)[..]);
         }
         command
-            .arg(&self.clock)
+            .arg(&self.dictated_time)
             .arg(&self.terms[..])
             .arg(&self.charges[..]);
         command
     }
 }
 
-/// Lua counts from 1. A batch is bounded far below what the field holds.
+/// A batch is bounded far below what the two bytes hold.
 fn put_index(out: &mut Vec<u8>, index: usize) {
     out.put_u16_le(u16::try_from(index + 1).unwrap_or(u16::MAX));
 }
 
+fn put_numbers(out: &mut Vec<u8>, numbers: &[u64]) {
+    for number in numbers {
+        out.put_f64_le(*number as f64);
+    }
+}
+
 fn put_terms(out: &mut Vec<u8>, Charge { terms, role, .. }: &Charge, now: Micros) {
     let limit = &terms.limit;
-    let boundaries = limit.calendar.as_ref().map_or([0; 3], |calendar| {
-        [0, 1, 2].map(|n| calendar.boundary(now, n))
-    });
-    let (action, charged) = match terms.action {
-        Action::Spend => (0, [0; 3]),
-        Action::Refund => (1, [0; 3]),
-        Action::GiveBack(charged) => (2, charged.0),
-    };
-    out.put_slice(&[limit.algorithm as u8, action, *role as u8]);
-    out.put_slice(&[terms.own, terms.always, limit.calendar.is_some()].map(u8::from));
-    for number in [
-        limit.count,
-        limit.capacity,
-        limit.period.micros(),
-        terms.cost,
-        terms.ahead,
-    ] {
-        out.put_f64_le(number as f64);
-    }
-    out.put_f64_le(
-        terms
-            .max_delay
-            .filter(|_| terms.takes_a_turn())
-            .map_or(-1.0, |delay| delay as f64),
+    out.put_slice(&[
+        limit.algorithm as u8,
+        action_number(terms.action),
+        *role as u8,
+    ]);
+    out.put_slice(&[terms.asked, terms.always, limit.calendar.is_some()].map(u8::from));
+    put_numbers(
+        out,
+        &[
+            limit.count,
+            limit.capacity,
+            limit.ceiling(),
+            limit.period.micros(),
+        ],
     );
-    boundaries
-        .into_iter()
-        .chain(charged)
-        .for_each(|number| out.put_f64_le(number as f64));
+    put_numbers(out, &[terms.cost, terms.ahead]);
+    let max_delay = terms.max_delay.filter(|_| terms.takes_a_turn());
+    out.put_f64_le(max_delay.map_or(-1.0, |delay| delay as f64));
+    let boundaries = match &limit.calendar {
+        Some(calendar) => [0, 1, 2].map(|windows_ahead| calendar.boundary(now, windows_ahead)),
+        None => [0; 3],
+    };
+    put_numbers(out, &boundaries);
+    let of_action = match terms.action {
+        Action::Spend | Action::Refund => [0, 0, Stamp::NOW.0],
+        Action::Record(Stamp(stamp)) => [0, 0, stamp],
+        Action::GiveBack(Snapshot(charged)) => charged,
+    };
+    put_numbers(out, &of_action);
 }
 
-pub(super) struct Reply<'a> {
+pub(super) struct BatchReply<'a> {
     pub now: Micros,
     snapshots: &'a [u8],
-    /// The charges that were not spent: each one's number, and whether it fit.
-    unspent: &'a [u8],
-    taken: usize,
+    exceptions: &'a [u8],
+    next_charge: usize,
 }
 
-impl<'a> Reply<'a> {
+impl<'a> BatchReply<'a> {
     /// `None` unless the reply has a snapshot for each charge.
-    pub(super) fn new(reply: &'a [u8], charges: usize) -> Option<Self> {
-        let (mut snapshots, unspent) =
-            reply.split_at_checked(8 + charges * size_of::<Snapshot>())?;
+    pub(super) fn new(reply: &'a Value, charges: usize) -> Option<Self> {
+        let Value::BulkString(bytes) = reply else {
+            return None;
+        };
+        let (mut time, rest) = bytes.split_at_checked(size_of::<f64>())?;
+        let (snapshots, exceptions) = rest.split_at_checked(charges * size_of::<Snapshot>())?;
         Some(Self {
-            now: get_number(&mut snapshots),
+            now: get_number(&mut time),
             snapshots,
-            unspent,
-            taken: 0,
+            exceptions,
+            next_charge: 0,
         })
     }
 
-    /// The readings of the next request.
+    /// The readings of the next request, which has so many charges.
     pub(super) fn take(&mut self, charges: usize) -> Readings {
-        let read = |_| {
-            let snapshot = Snapshot(std::array::from_fn(|_| get_number(&mut self.snapshots)));
-            let (fits, spent) = match self.unspent {
-                [low, high, fits, rest @ ..]
-                    if usize::from(u16::from_le_bytes([*low, *high])) == self.taken =>
-                {
-                    self.unspent = rest;
-                    (*fits == 1, false)
-                }
-                _ => (true, true),
-            };
-            self.taken += 1;
-            Some(Reading {
-                fits,
-                spent,
-                snapshot,
-                now: self.now,
-            })
+        (0..charges).map(|_| self.next_reading()).collect()
+    }
+
+    fn next_reading(&mut self) -> Reading {
+        let snapshot = Snapshot(std::array::from_fn(|_| get_number(&mut self.snapshots)));
+        let mut reading = Reading {
+            fits: true,
+            spent: true,
+            snapshot: Some(snapshot),
+            now: self.now,
+            decided_by: DecidedBy::Store,
         };
-        (0..charges).map(read).collect()
+        if let [low, high, fits, rest @ ..] = self.exceptions
+            && usize::from(u16::from_le_bytes([*low, *high])) == self.next_charge
+        {
+            reading.fits = *fits == 1;
+            reading.spent = false;
+            self.exceptions = rest;
+        }
+        self.next_charge += 1;
+        reading
     }
 }
 

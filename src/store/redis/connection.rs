@@ -15,10 +15,8 @@ use redis::{
 
 use super::address::{Node, Topology, Url};
 use super::settings::{Login, RedisSettings, RedisTls};
+use super::silence::unless_silent;
 use crate::model::Secret;
-
-/// A node that takes longer than this over a command is given up on, and connected to afresh.
-const SILENCE_LIMIT: Duration = Duration::from_secs(1);
 
 pub(super) type Pool = bb8::Pool<RedisConnectionManager>;
 
@@ -62,8 +60,8 @@ impl Dialer {
     pub(crate) async fn dial(&self, node: &Node) -> RedisResult<MultiplexedConnection> {
         let manager = self.manager(node)?;
         let mut connection = manager.connect().await?;
-        SetTimeout.on_acquire(&mut connection).await?;
-        manager.is_valid(&mut connection).await?;
+        NoTimeout.on_acquire(&mut connection).await?;
+        unless_silent(manager.is_valid(&mut connection)).await?;
         Ok(connection)
     }
 
@@ -79,8 +77,8 @@ impl Dialer {
             .max_lifetime(None)
             .idle_timeout(None)
             .retry_connection(false)
-            .connection_timeout(SILENCE_LIMIT)
-            .connection_customizer(Box::new(SetTimeout))
+            .connection_timeout(Duration::from_secs(1))
+            .connection_customizer(Box::new(NoTimeout))
             .build(self.manager(node)?)
             .await
     }
@@ -153,16 +151,17 @@ fn read(path: &Path) -> std::io::Result<Vec<u8>> {
         .map_err(|error| std::io::Error::new(error.kind(), format!("{}: {error}", path.display())))
 }
 
-/// Replaces the library's own limit of half a second, which bb8-redis has no setting for.
+/// Lifts the library's limit of half a second for a reply, which bb8-redis has no setting for. A
+/// late reply still says what was charged, and `silence` decides when a node has failed.
 #[derive(Debug)]
-struct SetTimeout;
+struct NoTimeout;
 
-impl CustomizeConnection<MultiplexedConnection, RedisError> for SetTimeout {
+impl CustomizeConnection<MultiplexedConnection, RedisError> for NoTimeout {
     fn on_acquire<'a>(
         &'a self,
         connection: &'a mut MultiplexedConnection,
     ) -> BoxFuture<'a, RedisResult<()>> {
-        connection.set_response_timeout(SILENCE_LIMIT);
+        connection.set_response_timeout(Duration::MAX);
         Box::pin(std::future::ready(Ok(())))
     }
 }

@@ -10,6 +10,7 @@ use tokio::time::{sleep, timeout};
 
 use super::address::{Node, Topology};
 use super::backend::{Backend, Layout};
+use super::silence::query;
 use crate::model::throttle::warn_throttled;
 
 const ROUTINE_INTERVAL: Duration = Duration::from_secs(1);
@@ -116,7 +117,7 @@ impl Informant {
     async fn ask_for_primary(&mut self, name: &str) -> RedisResult<Node> {
         let mut command = redis::cmd("SENTINEL");
         command.arg("GET-MASTER-ADDR-BY-NAME").arg(name);
-        let address: Option<(String, u16)> = command.query_async(&mut self.connection).await?;
+        let address: Option<(String, u16)> = query(&command, &mut self.connection).await?;
         let (host, port) = address.ok_or((
             ErrorKind::MasterNameNotFoundBySentinel,
             "the sentinel knows no primary of that name",
@@ -127,7 +128,7 @@ impl Informant {
     async fn ask_for_slots(&mut self) -> RedisResult<Vec<(RangeInclusive<i64>, Node)>> {
         let mut command = redis::cmd("CLUSTER");
         command.arg("SLOTS");
-        let ranges: Vec<Vec<Value>> = command.query_async(&mut self.connection).await?;
+        let ranges: Vec<Vec<Value>> = query(&command, &mut self.connection).await?;
         Ok(ranges
             .iter()
             .filter_map(|range| self.read_range(range))

@@ -2,10 +2,11 @@
 
 use std::sync::atomic::Ordering;
 
-use redis::{ErrorKind, RedisResult};
+use redis::RedisResult;
 
 use super::address::{Node, Topology};
 use super::backend::Backend;
+use super::silence::query;
 use crate::store::CounterKey;
 
 /// Checks that scripts may run on the node, and finds out whether it is a proxy.
@@ -33,7 +34,7 @@ async fn run_empty_script(backend: &Backend, node: &Node, keys: &[&str]) -> Redi
         .arg("redis.call('TIME') return 0")
         .arg(keys.len())
         .arg(keys);
-    command.exec_async(&mut connection).await
+    query(&command, &mut connection).await
 }
 
 /// Deletes counters that share a hash tag.
@@ -41,13 +42,11 @@ pub(super) async fn delete(backend: &Backend, keys: &[CounterKey]) -> RedisResul
     let Some(first) = keys.first() else {
         return Ok(());
     };
-    let tag = backend.keyspace.tag(*first);
-    let node = backend.layout.borrow().get(tag).cloned().flatten();
-    let node = node.ok_or((ErrorKind::Client, "no node is known to hold this counter"))?;
+    let node = backend.node_of(backend.keyspace.tag(*first))?;
     let mut connection = backend.dialer.dial(&node).await?;
     let mut command = redis::cmd("DEL");
     for key in keys {
         command.arg(&backend.keyspace.name(*key)[..]);
     }
-    command.exec_async(&mut connection).await
+    query(&command, &mut connection).await
 }

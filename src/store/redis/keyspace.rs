@@ -50,6 +50,11 @@ impl Keyspace {
         key.group(self.tags.len())
     }
 
+    /// The name of the key that lists the replicas. It has the first tag.
+    pub(super) fn roster(&self) -> Vec<u8> {
+        [&self.tags[0].head[..], b"replicas"].concat()
+    }
+
     /// The slot of each tag.
     pub(crate) fn slots(&self) -> impl Iterator<Item = u16> {
         self.tags.iter().map(|tag| tag.slot)

@@ -1,180 +1,269 @@
-//! One thread's queue to one node, with its breaker.
+//! One thread's queue to one node.
 //!
 //! Nothing waits for a batch to fill: requests gather only while an earlier round is in flight.
+//! When the node fails, the lane's breaker opens, and requests are turned away at once until it is
+//! back.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
-use redis::RedisError;
+use redis::{RedisError, RedisResult};
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::Instant;
+use tokio::time::{MissedTickBehavior, interval, sleep};
+use tokio_util::sync::CancellationToken;
 
 use super::address::Node;
 use super::backend::Backend;
-use super::connection::Pool;
 use super::errands;
-use super::round::{self, Delivery, Fault, Ticket};
-use crate::model::throttle::warn_throttled;
-use crate::store::{Charges, Readings};
+use super::errors::count_error;
+use super::round::{self, Link};
+use super::silence::{self, MOST_SILENT_TICKS, TICK, silence_error};
+use super::ticket::{Delivery, Reply, Ticket};
+use crate::store::Charges;
 
-/// Bounds how long one script call keeps Redis from its other clients.
+/// This bounds how long one script call keeps Redis from its other clients.
 const CHARGES_PER_ROUND: usize = 256;
 const ROUNDS_IN_FLIGHT: u32 = 2;
-const PROBE_INTERVAL: Duration = Duration::from_millis(100);
-/// An idle connection is exercised, so that neither Redis nor a firewall drops it, and a dead one is found early.
-const KEEPALIVE_INTERVAL: Duration = Duration::from_millis(500);
+/// An idle connection is exercised this often, so that neither Redis nor a firewall drops it, and a
+/// dead one is found early.
+const TICKS_BETWEEN_PINGS: u64 = 5;
 
 #[derive(Clone)]
-pub(super) struct Lane(mpsc::Sender<Ticket>);
+pub(super) struct Lane {
+    queue: mpsc::Sender<Ticket>,
+    breaker_is_open: Arc<AtomicBool>,
+}
 
 impl Lane {
     /// The lane runs on the current runtime until its last handle is dropped.
     pub(super) fn open(backend: Arc<Backend>, node: Node) -> Self {
         let (sender, queue) = mpsc::channel(backend.max_queue);
-        tokio::spawn(run(backend, node, queue));
-        Self(sender)
+        let breaker_is_open = Arc::new(AtomicBool::new(false));
+        let keeper = Keeper {
+            backend,
+            node,
+            breaker_is_open: breaker_is_open.clone(),
+        };
+        tokio::spawn(keeper.run(queue));
+        Self {
+            queue: sender,
+            breaker_is_open,
+        }
     }
 
-    /// Queues a request. If the queue is full or the breaker open, the receiver fails.
-    pub(crate) fn submit(
-        &self,
-        charges: Charges,
-        deadline: Instant,
-        delivery: Delivery,
-    ) -> oneshot::Receiver<Result<Readings, Fault>> {
+    pub(super) fn is_up(&self) -> bool {
+        !self.breaker_is_open.load(Ordering::Relaxed)
+    }
+
+    /// Queues a request. The receiver fails if nobody knows whether it ran.
+    pub(super) fn submit(&self, charges: Charges, delivery: Delivery) -> oneshot::Receiver<Reply> {
         let (reply, receiver) = oneshot::channel();
-        if self
-            .0
-            .try_send(Ticket {
-                charges,
-                deadline,
-                delivery,
-                reply,
-            })
-            .is_err()
-        {
+        if let Err(full) = self.queue.try_send(Ticket {
+            charges,
+            delivery,
+            reply,
+        }) {
             metrics::counter!("penstock_redis_errors_total", "kind" => "queue_full").increment(1);
+            full.into_inner().answer(Reply::NotRun);
         }
         receiver
     }
 }
 
-async fn run(backend: Arc<Backend>, node: Node, mut queue: mpsc::Receiver<Ticket>) {
-    let connect = async || {
-        errands::examine(&backend, &node).await?;
-        backend.dialer.pool(&node, ROUNDS_IN_FLIGHT).await
-    };
-    // Requests wait for the first attempt; after a failure they no longer do.
-    let mut connected = connect().await;
-    loop {
-        let error = match connected {
-            Ok(pool) => match serve(&backend, &node, &pool, &mut queue).await {
-                Ok(()) => return,
+/// Keeps a lane connected.
+struct Keeper {
+    backend: Arc<Backend>,
+    node: Node,
+    breaker_is_open: Arc<AtomicBool>,
+}
+
+impl Keeper {
+    async fn run(self, mut queue: mpsc::Receiver<Ticket>) {
+        // Requests wait for the first attempt to connect, and for no later one.
+        let mut connected = self.connect().await;
+        loop {
+            let outage = CancellationToken::new();
+            let _ends_the_outage = outage.clone().drop_guard();
+            let error = match connected {
                 Err(error) => error,
-            },
-            Err(error) => error,
-        };
-        let _open = OpenBreaker::new(&backend);
-        let reconnect = async {
-            let mut error = error;
-            loop {
-                round::count_error(&error);
-                warn_throttled!(%node, %error, "Redis is unavailable; answering by the failure mode");
-                backend.layout_in_doubt.notify_one();
-                tokio::time::sleep(PROBE_INTERVAL).await;
-                match connect().await {
-                    Ok(pool) => break pool,
-                    Err(next) => error = next,
+                Ok(link) => {
+                    let mut traffic = Traffic::new(link);
+                    let Err(error) = traffic.serve(&mut queue).await else {
+                        return;
+                    };
+                    tokio::spawn(traffic.wind_down(outage));
+                    error
                 }
-            }
-        };
-        tokio::select! {
-            pool = reconnect => connected = Ok(pool),
-            () = async { while queue.recv().await.is_some() {} } => return,
+            };
+
+            self.backend.breakers.open();
+            self.breaker_is_open.store(true, Ordering::Relaxed);
+            let link = tokio::select! {
+                link = self.reconnect(error) => Some(link),
+                () = turn_away(&mut queue) => None,
+            };
+            self.breaker_is_open.store(false, Ordering::Relaxed);
+            self.backend.breakers.close();
+            let Some(link) = link else { return };
+            connected = Ok(link);
         }
-        if backend.recovery_log.admit().is_some() {
-            tracing::info!(%node, "Redis is back");
+    }
+
+    async fn connect(&self) -> RedisResult<Link> {
+        errands::examine(&self.backend, &self.node).await?;
+        let pool = self
+            .backend
+            .dialer
+            .pool(&self.node, ROUNDS_IN_FLIGHT)
+            .await?;
+        Ok(Link {
+            backend: self.backend.clone(),
+            node: self.node.clone(),
+            pool,
+        })
+    }
+
+    async fn reconnect(&self, mut error: RedisError) -> Link {
+        loop {
+            count_error(&error);
+            self.backend.breakers.warn(&self.node, &error);
+            self.backend.layout_in_doubt.notify_one();
+            sleep(TICK).await;
+            match self.connect().await {
+                Ok(link) => return link,
+                Err(next) => error = next,
+            }
         }
     }
 }
 
-/// Counts as an open breaker for as long as it lives.
-struct OpenBreaker<'a>(&'a Backend);
-
-impl<'a> OpenBreaker<'a> {
-    fn new(backend: &'a Backend) -> Self {
-        backend.open_breakers.fetch_add(1, Ordering::Relaxed);
-        metrics::gauge!("penstock_redis_open_breakers").increment(1);
-        Self(backend)
+/// Returns when the lane is closed.
+async fn turn_away(queue: &mut mpsc::Receiver<Ticket>) {
+    while let Some(ticket) = queue.recv().await {
+        ticket.answer(Reply::NotRun);
     }
 }
 
-impl Drop for OpenBreaker<'_> {
-    fn drop(&mut self) {
-        self.0.open_breakers.fetch_sub(1, Ordering::Relaxed);
-        metrics::gauge!("penstock_redis_open_breakers").decrement(1);
-    }
+/// The requests of a lane that is connected.
+struct Traffic {
+    link: Arc<Link>,
+    /// These have left the queue, and wait for a round.
+    waiting: Vec<Ticket>,
+    /// Each round returns the tick at which it started.
+    rounds: FuturesUnordered<BoxFuture<'static, (u64, RedisResult<()>)>>,
+    /// The same ticks, the oldest first.
+    started: VecDeque<u64>,
+    tick: u64,
 }
 
-/// Returns when the lane is closed, or with the error that makes the node unfit.
-async fn serve(
-    backend: &Arc<Backend>,
-    node: &Node,
-    pool: &Pool,
-    queue: &mut mpsc::Receiver<Ticket>,
-) -> Result<(), RedisError> {
-    let mut rounds = FuturesUnordered::new();
-    let mut keepalive =
-        tokio::time::interval_at(Instant::now() + KEEPALIVE_INTERVAL, KEEPALIVE_INTERVAL);
-    keepalive.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-    let (mut waiting, mut open, mut last_round): (Vec<Ticket>, _, _) =
-        (Vec::new(), true, Duration::ZERO);
-    while open || !rounds.is_empty() {
-        let room = CHARGES_PER_ROUND.saturating_sub(waiting.len());
-        tokio::select! {
-            biased;
-            Some(finished) = rounds.next() => last_round = finished?,
-            received = queue.recv_many(&mut waiting, room), if open && room > 0 => open = received > 0,
-            _ = keepalive.tick(), if rounds.is_empty() => rounds.push(round::run(backend, node, pool, Vec::new())),
-        }
-        while !waiting.is_empty() && rounds.len() < ROUNDS_IN_FLIGHT as usize {
-            let full = end_of_full_round(&waiting);
-            if full.is_none() && !rounds.is_empty() {
-                break;
-            }
-            // Behind a backlog the oldest are about to expire. Sending them would spend all of Redis's time on
-            // answers that come too late.
-            let expected =
-                Instant::now() + full.map_or(Duration::ZERO, |_| last_round.mul_f32(1.5));
-            let before = waiting.len();
-            waiting.retain(|ticket| ticket.is_worth_sending(expected));
-            if waiting.len() < before {
-                waiting.extend(
-                    std::iter::from_fn(|| queue.try_recv().ok()).take(before - waiting.len()),
-                );
-                continue;
-            }
-            let end = full.unwrap_or(waiting.len());
-            rounds.push(round::run(
-                backend,
-                node,
-                pool,
-                waiting.drain(..end).collect(),
-            ));
+impl Traffic {
+    fn new(link: Link) -> Self {
+        Self {
+            link: Arc::new(link),
+            waiting: Vec::new(),
+            rounds: FuturesUnordered::new(),
+            started: VecDeque::new(),
+            tick: 0,
         }
     }
-    Ok(())
+
+    /// Returns when the lane is closed, or with the error that makes the node unfit.
+    async fn serve(&mut self, queue: &mut mpsc::Receiver<Ticket>) -> RedisResult<()> {
+        let mut ticks = interval(TICK);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut is_open = true;
+        while is_open || !self.rounds.is_empty() {
+            let room = CHARGES_PER_ROUND.saturating_sub(self.waiting.len());
+            tokio::select! {
+                biased;
+                Some((started, result)) = self.rounds.next() => {
+                    self.forget_round(started);
+                    result?;
+                }
+                received = queue.recv_many(&mut self.waiting, room), if is_open && room > 0 => {
+                    is_open = received > 0;
+                }
+                _ = ticks.tick() => self.on_tick()?,
+            }
+            self.start_rounds();
+        }
+        Ok(())
+    }
+
+    fn forget_round(&mut self, started: u64) {
+        if let Some(index) = self.started.iter().position(|tick| *tick == started) {
+            self.started.remove(index);
+        }
+    }
+
+    fn on_tick(&mut self) -> RedisResult<()> {
+        self.tick += 1;
+        match self.started.front() {
+            Some(oldest) if self.tick - oldest > MOST_SILENT_TICKS => return Err(silence_error()),
+            None if self.tick.is_multiple_of(TICKS_BETWEEN_PINGS) => self.start_round(Vec::new()),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// A second round starts beside the first only when it is full.
+    fn start_rounds(&mut self) {
+        let withdrawn = self
+            .waiting
+            .extract_if(.., |ticket| ticket.charges.are_withdrawn());
+        Ticket::answer_all(withdrawn, &Reply::NotRun);
+        while !self.waiting.is_empty() && self.rounds.len() < ROUNDS_IN_FLIGHT as usize {
+            let end = match end_of_full_round(&self.waiting) {
+                Some(end) => end,
+                None if self.rounds.is_empty() => self.waiting.len(),
+                None => return,
+            };
+            let tickets = self.waiting.drain(..end).collect();
+            self.start_round(tickets);
+        }
+    }
+
+    fn start_round(&mut self, tickets: Vec<Ticket>) {
+        let link = self.link.clone();
+        let started = self.tick;
+        self.started.push_back(started);
+        self.rounds.push(Box::pin(async move {
+            (started, round::run(&link, tickets).await)
+        }));
+    }
+
+    /// After a failure, turns away what was not sent, and keeps listening for what was.
+    ///
+    /// A node that was only frozen still answers those rounds when it wakes. So they are given up
+    /// only once the `outage` is over and they have stayed silent even so.
+    fn wind_down(mut self, outage: CancellationToken) -> impl Future<Output = ()> {
+        Ticket::answer_all(self.waiting.drain(..), &Reply::NotRun);
+        async move {
+            let answered = async { while self.rounds.next().await.is_some() {} };
+            let given_up = async {
+                outage.cancelled().await;
+                silence::too_long().await;
+            };
+            tokio::select! {
+                () = answered => {}
+                () = given_up => {}
+            }
+        }
+    }
 }
 
 /// How many of the tickets fill a round, if there are enough.
 fn end_of_full_round(tickets: &[Ticket]) -> Option<usize> {
     let mut charges = 0;
-    let last = tickets.iter().position(|ticket| {
+    for (index, ticket) in tickets.iter().enumerate() {
         charges += ticket.charges.len();
-        charges >= CHARGES_PER_ROUND
-    });
-    last.map(|last| last + 1)
+        if charges >= CHARGES_PER_ROUND {
+            return Some(index + 1);
+        }
+    }
+    None
 }

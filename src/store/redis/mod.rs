@@ -1,26 +1,34 @@
 //! Counters in Redis: one server, a primary found through Sentinel, or a cluster.
 //!
-//! Each thread has its own `RedisStore`, so a request stays on one thread from its socket to Redis
-//! and back.
+//! Each thread has its own [`RedisStore`], so a request stays on one thread from its socket to
+//! Redis and back. It becomes a `ticket`, waits in the `lane` to its node, travels with others in a
+//! `round`, and is packed into a `batch` for the script in `lua/`.
+//!
+//! A call that may have run is never sent again. Only replies that prove it did not are retried.
 
 mod address;
 mod backend;
 mod batch;
+mod breaker;
 mod connection;
 mod discovery;
 mod errands;
+mod errors;
 mod keyspace;
 mod lane;
+mod lanes;
+mod roster;
 mod round;
-mod routes;
 mod script;
 mod server_clock;
 mod settings;
+mod silence;
 mod store;
+mod ticket;
 
 pub use backend::Backend;
 pub(crate) use discovery::discover;
+pub(crate) use roster::keep_roster;
 pub use settings::RedisSettings;
 pub(crate) use settings::{Login, RedisTls, SettingsError};
 pub use store::RedisStore;
-pub(crate) use store::Unavailable;

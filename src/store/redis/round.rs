@@ -1,150 +1,174 @@
 //! One round trip to a node: a script call for each group of requests that may share one.
-//!
-//! A call that may have run is never sent again. Only replies that prove it did not are retried.
 
+use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
-use std::time::Duration;
 
-use redis::{ErrorKind, RedisError, RedisResult, ServerErrorKind, Value};
-use tokio::sync::oneshot;
+use futures_util::FutureExt;
+use redis::aio::MultiplexedConnection;
+use redis::{Pipeline, RedisError, RedisResult, Value};
 use tokio::time::Instant;
 
-use super::Backend;
-use super::address::{Node, Topology};
-use super::batch::{Batch, Reply};
+use super::address::Node;
+use super::backend::Backend;
+use super::batch::{Batch, BatchReply};
 use super::connection::Pool;
+use super::errors::{Meaning, interpret};
+use super::silence::silence_error;
+use super::ticket::{Delivery, Reply, Ticket};
 use crate::model::throttle::warn_throttled;
-use crate::store::{Charge, Charges, Readings};
+use crate::store::Charge;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Delivery {
-    Batched,
-    /// In a script call of its own, as a slot that is being moved needs.
-    Alone,
-    /// Alone, to the node that the slot is being moved to.
-    Asking,
+/// One thread's open connections to one node.
+pub(super) struct Link {
+    pub backend: Arc<Backend>,
+    pub node: Node,
+    pub pool: Pool,
 }
 
-/// Why a request certainly was not decided. Any other failure drops its ticket.
-#[derive(Clone, Debug)]
-pub(super) enum Fault {
-    Moved(Node),
-    Ask(Node),
-    /// The call's keys are not all on one server.
-    TryAgain,
-}
-
-pub(super) struct Ticket {
-    pub charges: Charges,
-    pub deadline: Instant,
-    pub delivery: Delivery,
-    pub reply: oneshot::Sender<Result<Readings, Fault>>,
-}
-
-impl Ticket {
-    /// Whether an answer that comes at `expected` would be of any use.
-    pub(crate) fn is_worth_sending(&self, expected: Instant) -> bool {
-        self.deadline > expected || self.charges.iter().any(|charge| charge.terms.must_record())
-    }
-}
-
-struct Call {
+struct ScriptCall {
     tickets: Vec<Ticket>,
     batch: Batch,
 }
 
-/// Returns how long it took, or the error that makes the node unfit. With no tickets it only checks the connection.
-pub(super) async fn run(
-    backend: &Arc<Backend>,
-    node: &Node,
-    pool: &Pool,
-    tickets: Vec<Ticket>,
-) -> RedisResult<Duration> {
-    let mut connection = pool.get().await.map_err(|error| match error {
-        bb8::RunError::User(error) => error,
-        bb8::RunError::TimedOut => std::io::Error::from(std::io::ErrorKind::TimedOut).into(),
-    })?;
+/// Answers every ticket whose fate it learns. An error means that the node is unfit.
+///
+/// With no tickets it only checks the connection.
+pub(super) async fn run(link: &Link, tickets: Vec<Ticket>) -> RedisResult<()> {
+    let mut connection = match link.pool.get().await {
+        Ok(connection) => connection,
+        Err(failure) => {
+            Ticket::answer_all(tickets, &Reply::NotRun);
+            return Err(pool_error(failure));
+        }
+    };
     if tickets.is_empty() {
-        return redis::cmd("PING")
-            .exec_async(&mut *connection)
-            .await
-            .map(|()| Duration::ZERO);
+        return redis::cmd("PING").exec_async(&mut *connection).await;
     }
     let started = Instant::now();
-    let mut calls = group(backend, tickets);
+    let mut calls = group(&link.backend, tickets);
+    // The first try names the script by its hash. Each further one ends a reason for trying again.
     let mut with_source = false;
     while !calls.is_empty() {
-        let mut pipeline = redis::Pipeline::with_capacity(calls.len());
-        for (index, call) in calls.iter().enumerate() {
-            if call.tickets[0].delivery == Delivery::Asking {
-                pipeline.cmd("ASKING").ignore();
-            }
-            pipeline.add_command(
-                call.batch
-                    .command(&backend.keyspace, with_source && index == 0),
-            );
-        }
-        let replies: Vec<RedisResult<Value>> = pipeline
-            .ignore_errors()
-            .query_async(&mut *connection)
-            .await?;
-        let (mut decided, mut unfit, mut unknown_script) =
-            (Vec::with_capacity(calls.len()), Ok(()), Vec::new());
-        for (call, reply) in calls.into_iter().zip(replies) {
-            match reply {
-                Ok(reply) => decided.push((call.tickets, reply)),
-                Err(error) if error.kind() == ErrorKind::Server(ServerErrorKind::NoScript) => {
-                    unknown_script.push(call)
-                }
-                Err(error) => unfit = unfit.and(turn_away(backend, node, call.tickets, error)),
-            }
-        }
-        // In a task, so that the next round leaves before these callers run, and Redis does not idle meanwhile.
-        let shared = backend.clone();
-        tokio::spawn(async move {
-            decided
-                .into_iter()
-                .for_each(|(tickets, reply)| deliver(&shared, tickets, &reply))
-        });
-        unfit?;
-        // Each pass settles at least the call that carries the source.
-        (calls, with_source) = (unknown_script, true);
+        calls = exchange(link, &mut connection, calls, with_source).await?;
+        with_source = true;
     }
-    let took = started.elapsed();
-    backend.round_seconds.record(took);
-    Ok(took)
+    link.backend.round_seconds.record(started.elapsed());
+    Ok(())
 }
 
-fn group(backend: &Backend, mut tickets: Vec<Ticket>) -> Vec<Call> {
+fn pool_error(failure: bb8::RunError<RedisError>) -> RedisError {
+    match failure {
+        bb8::RunError::User(error) => error,
+        bb8::RunError::TimedOut => silence_error(),
+    }
+}
+
+/// Sends the calls once, and returns those that must be sent again.
+async fn exchange(
+    link: &Link,
+    connection: &mut MultiplexedConnection,
+    calls: Vec<ScriptCall>,
+    with_source: bool,
+) -> RedisResult<Vec<ScriptCall>> {
+    let pipeline = pipeline_of(&calls, &link.backend, with_source);
+    let mut query = pin!(pipeline.query_async::<Vec<RedisResult<Value>>>(connection));
+    let replies = match query.as_mut().now_or_never() {
+        // The connection's own task writes, and has not run yet. So it was closed already.
+        Some(Err(closed)) => {
+            Ticket::answer_all(
+                calls.into_iter().flat_map(|call| call.tickets),
+                &Reply::NotRun,
+            );
+            return Err(closed);
+        }
+        Some(Ok(replies)) => replies,
+        None => query.await?,
+    };
+
+    let mut decided = Vec::with_capacity(calls.len());
+    let mut again = Vec::new();
+    let mut unfit = None;
+    for (call, reply) in calls.into_iter().zip(replies) {
+        let error = match reply {
+            Ok(reply) => {
+                decided.push((call.tickets, reply));
+                continue;
+            }
+            Err(error) => error,
+        };
+        match interpret(&error, &link.backend, &link.node) {
+            Meaning::ScriptUnknown | Meaning::ValueDeleted => again.push(call),
+            Meaning::TurnedAway(reply) => Ticket::answer_all(call.tickets, &reply),
+            Meaning::NodeUnfit => {
+                Ticket::answer_all(call.tickets, &Reply::NotRun);
+                unfit = Some(error);
+            }
+            Meaning::MayHaveRun => drop(call.tickets),
+        }
+    }
+    // Delivering in a task lets the next round leave before these callers run, so that Redis does
+    // not idle meanwhile.
+    let backend = link.backend.clone();
+    tokio::spawn(async move {
+        for (tickets, reply) in decided {
+            deliver(&backend, tickets, &reply);
+        }
+    });
+    let Some(error) = unfit else { return Ok(again) };
+    Ticket::answer_all(
+        again.into_iter().flat_map(|call| call.tickets),
+        &Reply::NotRun,
+    );
+    Err(error)
+}
+
+/// With `with_source`, the first call carries the script, and so loads it for the others.
+fn pipeline_of(calls: &[ScriptCall], backend: &Backend, with_source: bool) -> Pipeline {
+    let mut pipeline = Pipeline::with_capacity(calls.len());
+    pipeline.ignore_errors();
+    for (index, call) in calls.iter().enumerate() {
+        if call.tickets[0].delivery == Delivery::Asking {
+            pipeline.cmd("ASKING").ignore();
+        }
+        pipeline.add_command(
+            call.batch
+                .command(&backend.keyspace, with_source && index == 0),
+        );
+    }
+    pipeline
+}
+
+/// On one server all requests share a script call. Otherwise those with the same hash tag do.
+fn group(backend: &Backend, mut tickets: Vec<Ticket>) -> Vec<ScriptCall> {
     let time = backend.clock.time();
     let call = |tickets: Vec<Ticket>| {
         backend.batch_size.record(tickets.len() as f64);
-        Call {
-            batch: Batch::new(tickets.iter().map(|ticket| &ticket.charges[..]), time),
-            tickets,
-        }
+        let batch = Batch::new(tickets.iter().map(|ticket| &ticket.charges[..]), time);
+        ScriptCall { tickets, batch }
     };
-    if !backend.sharded.load(Ordering::Relaxed) {
+    if !backend.is_sharded() {
         return vec![call(tickets)];
     }
-    // These were queued before the node was known to shard.
+
     let tag = |charge: &Charge| backend.keyspace.tag(charge.key);
-    for ticket in tickets.extract_if(.., |ticket| {
-        ticket
-            .charges
-            .iter()
-            .any(|charge| tag(charge) != tag(&ticket.charges[0]))
-    }) {
-        let _ = ticket.reply.send(Err(Fault::TryAgain));
-    }
+    // A request has several tags only if it was queued before the node was known to shard.
+    let has_several_tags = |ticket: &mut Ticket| {
+        let first = tag(&ticket.charges[0]);
+        ticket.charges.iter().any(|charge| tag(charge) != first)
+    };
+    Ticket::answer_all(tickets.extract_if(.., has_several_tags), &Reply::Scattered);
+
+    // The sort is stable, so the requests for one counter stay in order.
     let shared_tag =
         |ticket: &Ticket| (ticket.delivery == Delivery::Batched).then(|| tag(&ticket.charges[0]));
     tickets.sort_by_cached_key(shared_tag);
-    let same_call = |left: &Ticket, right: &Ticket| {
+    let share_a_call = |left: &Ticket, right: &Ticket| {
         shared_tag(left).is_some() && shared_tag(left) == shared_tag(right)
     };
-    let sizes: Vec<usize> = tickets.chunk_by(same_call).map(<[Ticket]>::len).collect();
+    let sizes: Vec<usize> = tickets
+        .chunk_by(share_a_call)
+        .map(<[Ticket]>::len)
+        .collect();
     let mut tickets = tickets.into_iter();
     sizes
         .into_iter()
@@ -154,75 +178,13 @@ fn group(backend: &Backend, mut tickets: Vec<Ticket>) -> Vec<Call> {
 
 fn deliver(backend: &Backend, tickets: Vec<Ticket>, reply: &Value) {
     let charges = tickets.iter().map(|ticket| ticket.charges.len()).sum();
-    let bytes = if let Value::BulkString(bytes) = reply {
-        &bytes[..]
-    } else {
-        &[]
-    };
-    let Some(mut reply) = Reply::new(bytes, charges) else {
-        return warn_throttled!("Redis gave a reply that the script cannot have made");
+    let Some(mut reply) = BatchReply::new(reply, charges) else {
+        warn_throttled!("Redis gave a reply that the script cannot have made");
+        return;
     };
     backend.clock.observe(reply.now);
     for ticket in tickets {
-        // The caller may have stopped waiting.
-        let _ = ticket.reply.send(Ok(reply.take(ticket.charges.len())));
+        let readings = reply.take(ticket.charges.len());
+        ticket.answer(Reply::Decided(readings));
     }
-}
-
-/// Handles a call that Redis answered with an error, and returns the error if it makes the node unfit.
-fn turn_away(
-    backend: &Backend,
-    node: &Node,
-    tickets: Vec<Ticket>,
-    error: RedisError,
-) -> RedisResult<()> {
-    let redirect = error
-        .redirect_node()
-        .and_then(|(address, _)| address.rsplit_once(':'));
-    let target = redirect.and_then(|(host, port)| Some(node.neighbour(host, port.parse().ok()?)));
-    let fault = match (error.code(), target) {
-        (Some("CROSSSLOT"), _) => {
-            backend.sharded.store(true, Ordering::Relaxed);
-            Fault::TryAgain
-        }
-        (Some("MOVED"), _) if backend.url.topology != Topology::Cluster => {
-            count_error(&error);
-            warn_throttled!(%node, "this Redis is part of a cluster; its URL must start with redis+cluster://");
-            return Ok(());
-        }
-        (Some("MOVED"), Some(target)) => {
-            backend.layout_in_doubt.notify_one();
-            Fault::Moved(target)
-        }
-        (Some("ASK"), Some(target)) => Fault::Ask(target),
-        (Some("TRYAGAIN"), _) => Fault::TryAgain,
-        (Some("READONLY" | "LOADING" | "MASTERDOWN" | "NOAUTH" | "BUSY"), _) => return Err(error),
-        (code, _) => {
-            if code == Some("CLUSTERDOWN") {
-                backend.layout_in_doubt.notify_one();
-            }
-            count_error(&error);
-            warn_throttled!(%node, %error, "Redis refused a call; answering by the failure mode");
-            return Ok(());
-        }
-    };
-    for ticket in tickets {
-        let _ = ticket.reply.send(Err(fault.clone()));
-    }
-    Ok(())
-}
-
-pub(super) fn count_error(error: &RedisError) {
-    let kind = match error.code() {
-        Some("OOM") => "out_of_memory",
-        Some("READONLY") => "read_only",
-        Some("LOADING") => "loading",
-        Some("CLUSTERDOWN" | "MASTERDOWN") => "cluster_down",
-        Some("NOAUTH" | "NOPERM" | "WRONGPASS") => "access",
-        _ if error.kind() == ErrorKind::AuthenticationFailed => "access",
-        _ if error.is_timeout() => "timeout",
-        _ if error.is_io_error() => "connection",
-        _ => "other",
-    };
-    metrics::counter!("penstock_redis_errors_total", "kind" => kind).increment(1);
 }

@@ -9,7 +9,9 @@ pub(super) const SOURCE: &str = concat!(
     include_str!("lua/sliding_counter.lua"),
     include_str!("lua/sliding_log.lua"),
     include_str!("lua/counter.lua"),
+    include_str!("lua/terms.lua"),
     include_str!("lua/decide.lua"),
+    include_str!("lua/save.lua"),
 );
 
 pub(super) static SHA: LazyLock<String> =

@@ -29,7 +29,7 @@ impl ServerClock {
 
     pub(super) fn time(&self) -> Time {
         let now = self.ours.now();
-        if self.ours.is_manual() {
+        if !self.ours.is_system() {
             return Time::Dictated(now);
         }
         Time::Estimated(now.wrapping_add(self.offset.load(Ordering::Relaxed)))

@@ -1,155 +1,133 @@
-//! One thread's way to Redis.
+//! One thread's way to Redis: it chooses the lane for a request, and follows redirects.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::future::join_all;
-use smallvec::smallvec;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
 use super::backend::Backend;
 use super::errands;
-use super::round::{Delivery, Fault};
-use super::routes::Routes;
+use super::keyspace::MAX_TAGS;
+use super::lanes::{Lanes, Route};
+use super::ticket::{Delivery, Reply};
+use crate::algorithm::Limit;
 use crate::model::clock::SECOND;
-use crate::store::{Charge, Charges, CounterKey, Readings};
+use crate::store::{Charges, CounterKey, DecidedBy, Reading, Readings, Shard, Store, Unavailable};
 
 const MOST_REDIRECTS: usize = 8;
-const GIVE_BACK_TIMEOUT: Duration = Duration::from_secs(2);
 
-#[derive(Debug, thiserror::Error)]
-#[error("Redis is unavailable: {0}")]
-pub struct Unavailable(redis::RedisError);
-
-#[derive(Clone)]
 pub struct RedisStore {
-    main: Arc<Routes>,
-    /// A second deployment for limits whose period is one second.
-    per_second: Option<Arc<Routes>>,
+    /// The main deployment, and perhaps a second for the limits whose period is one second.
+    deployments: Vec<Arc<Lanes>>,
 }
+
+/// A slot that is being moved runs a script call only if its keys are all on one side.
+struct MustGoAlone;
 
 impl RedisStore {
     /// Starts connecting on the current runtime.
     pub fn new(main: Arc<Backend>, per_second: Option<Arc<Backend>>) -> Self {
         Self {
-            main: Routes::new(main),
-            per_second: per_second.map(Routes::new),
+            deployments: [main]
+                .into_iter()
+                .chain(per_second)
+                .map(Lanes::new)
+                .collect(),
         }
     }
 
-    fn routes(&self, charge: &Charge) -> &Routes {
-        self.per_second
-            .as_ref()
-            .filter(|_| charge.terms.limit.period.micros() == SECOND)
-            .unwrap_or(&self.main)
+    fn deployment_of(&self, limit: &Limit) -> usize {
+        let is_per_second = limit.period.micros() == SECOND;
+        if is_per_second {
+            self.deployments.len() - 1
+        } else {
+            0
+        }
     }
 
-    /// Charges with the same shard can be decided in one script call.
-    fn shard(&self, charge: &Charge) -> (bool, Option<usize>) {
-        let backend = &self.routes(charge).backend;
-        (
-            Arc::ptr_eq(backend, &self.main.backend),
-            backend.shard(charge.key),
-        )
-    }
-
-    pub(crate) async fn decide(&self, charges: &[Charge], deadline: Instant) -> Readings {
-        let Some((first, rest)) = charges.split_first() else {
-            return Readings::new();
-        };
-        if rest
+    /// Sends the charges of each counter in a script call of their own.
+    async fn decide_by_counter(&self, charges: &Charges) -> Readings {
+        let parts = charges.split(|charge| charge.key);
+        let sent: Vec<_> = parts
             .iter()
-            .all(|charge| self.shard(charge) == self.shard(first))
-        {
-            return self.decide_in_slot(charges, deadline).await;
+            .map(|part| self.send(&part.charges, Delivery::Alone))
+            .collect();
+        let mut readings = Reading::blanks(charges.len(), DecidedBy::Nobody);
+        for (part, of_part) in parts.iter().zip(join_all(sent).await) {
+            for (index, reading) in part.indices.iter().zip(of_part.into_iter().flatten()) {
+                readings[*index] = reading;
+            }
         }
-        let decide = |part: Charges| async move { self.decide_in_slot(&part, deadline).await };
-        Box::pin(in_parts(charges, |charge| self.shard(charge), decide)).await
+        readings
     }
 
-    async fn decide_in_slot(&self, charges: &[Charge], deadline: Instant) -> Readings {
-        if let Some(readings) = self.send(charges, deadline, Delivery::Batched).await {
-            return readings;
-        }
-        // While a slot is moving, Redis runs a call only if its keys are all on one side. One key always is.
-        let decide = |part: Charges| async move {
-            self.send(&part, deadline, Delivery::Alone)
-                .await
-                .unwrap_or_else(|| smallvec![None; part.len()])
-        };
-        Box::pin(in_parts(charges, |charge| charge.key, decide)).await
-    }
-
-    /// Follows redirects. `None` if Redis did not run the call, and its charges may fare better alone.
-    async fn send(
-        &self,
-        charges: &[Charge],
-        deadline: Instant,
-        first: Delivery,
-    ) -> Option<Readings> {
-        let routes = self.routes(&charges[0]);
-        let (mut lane, mut delivery) = (routes.to_counter(charges[0].key), first);
+    /// Only a request that is sent in a batch can turn out to have to go alone.
+    async fn send(&self, charges: &Charges, usual: Delivery) -> Result<Readings, MustGoAlone> {
+        let first = &charges[0];
+        let lanes = &self.deployments[self.deployment_of(&first.terms.limit)];
+        let tag = lanes.backend.keyspace.tag(first.key);
+        let mut route = Route::Tag(tag);
+        let mut delivery = usual;
         for _ in 0..MOST_REDIRECTS {
-            let Some(reply) = lane.map(|lane| lane.submit(charges.to_vec(), deadline, delivery))
-            else {
+            let Some(reply) = lanes.submit(&route, charges, delivery) else {
                 break;
             };
-            (lane, delivery) = match timeout_at(deadline, reply).await {
-                Ok(Ok(Ok(readings))) => return Some(readings),
-                Ok(Ok(Err(Fault::Moved(node)))) => (Some(routes.to_node(&node)), first),
-                Ok(Ok(Err(_))) if first == Delivery::Batched => return None,
-                Ok(Ok(Err(Fault::Ask(node)))) => (Some(routes.to_node(&node)), Delivery::Asking),
-                Ok(Ok(Err(Fault::TryAgain))) => (routes.to_counter(charges[0].key), first),
-                Ok(Err(_)) | Err(_) => break,
+            let Ok(reply) = reply.await else {
+                return Ok(Reading::blanks(charges.len(), DecidedBy::Unknown));
             };
-        }
-        Some(smallvec![None; charges.len()])
-    }
-
-    pub(crate) async fn give_back(&self, charges: Charges, deadline: Instant) {
-        let store = self.clone();
-        let task = tokio::spawn(async move {
-            let readings = store
-                .decide(&charges, Instant::now() + GIVE_BACK_TIMEOUT)
-                .await;
-            for reading in readings {
-                let result = if reading.is_some() { "done" } else { "lost" };
-                metrics::counter!("penstock_give_backs_total", "result" => result).increment(1);
+            delivery = usual;
+            match reply {
+                Reply::Decided(readings) => return Ok(readings),
+                Reply::NotRun => break,
+                Reply::Moved(node) => route = Route::Node(node),
+                Reply::Ask(_) | Reply::Scattered if usual == Delivery::Batched => {
+                    return Err(MustGoAlone);
+                }
+                Reply::Ask(node) => {
+                    route = Route::Node(node);
+                    delivery = Delivery::Asking;
+                }
+                Reply::Scattered => route = Route::Tag(tag),
             }
-        });
-        let _ = timeout_at(deadline, task).await;
-    }
-
-    pub(crate) async fn reset(&self, keys: &[CounterKey]) -> Result<(), Unavailable> {
-        for routes in std::iter::once(&self.main).chain(&self.per_second) {
-            errands::delete(&routes.backend, keys)
-                .await
-                .map_err(Unavailable)?;
         }
-        Ok(())
+        Ok(Reading::blanks(charges.len(), DecidedBy::Nobody))
     }
 }
 
-/// Splits a request by `part_of`, decides the parts at the same time, and puts the readings back in order.
-async fn in_parts<P: Ord, F: Future<Output = Readings>>(
-    charges: &[Charge],
-    part_of: impl Fn(&Charge) -> P,
-    decide: impl Fn(Charges) -> F,
-) -> Readings {
-    let mut order: Vec<(P, usize)> = charges.iter().map(part_of).zip(0..).collect();
-    order.sort_unstable();
-    let parts = order.chunk_by(|left, right| left.0 == right.0);
-    let parts = parts.map(|part| {
-        decide(
-            part.iter()
-                .map(|(_, index)| charges[*index].in_part())
-                .collect(),
-        )
-    });
-    let decided = join_all(parts.collect::<Vec<_>>()).await;
-    let mut readings: Readings = smallvec![None; charges.len()];
-    for ((_, index), reading) in order.iter().zip(decided.into_iter().flatten()) {
-        readings[*index] = reading;
+impl Store for RedisStore {
+    /// It waits for Redis past any deadline, since a late reply still says what was charged.
+    async fn decide(&self, charges: &Charges, _: Instant) -> Readings {
+        if charges.is_empty() {
+            return Readings::new();
+        }
+        match self.send(charges, Delivery::Batched).await {
+            Ok(readings) => readings,
+            Err(MustGoAlone) => Box::pin(self.decide_by_counter(charges)).await,
+        }
     }
-    readings
+
+    async fn reset(&self, keys: &[CounterKey]) -> Result<(), Unavailable> {
+        for lanes in &self.deployments {
+            let deleted = errands::delete(&lanes.backend, keys).await;
+            deleted.map_err(|error| Unavailable(error.to_string()))?;
+        }
+        Ok(())
+    }
+
+    /// A shard is a deployment and a hash tag. On one server, all counters count as the first
+    /// tag's.
+    fn shard(&self, key: CounterKey, limit: &Limit) -> Shard {
+        let deployment = self.deployment_of(limit);
+        let backend = &self.deployments[deployment].backend;
+        let tag = if backend.is_sharded() {
+            backend.keyspace.tag(key)
+        } else {
+            0
+        };
+        Shard(deployment * MAX_TAGS + tag)
+    }
+
+    fn is_up(&self, Shard(shard): Shard) -> bool {
+        self.deployments[shard / MAX_TAGS].is_up(shard % MAX_TAGS)
+    }
 }

@@ -1,7 +1,8 @@
 //! A map whose entries also have indices 0, 1, 2…, for sampling and sweeping.
 //!
-//! Unlike `IndexMap` it stores no hashes, has 4-byte indices, and sets its entries' room aside at once: untouched
-//! pages cost nothing, while each doubling leaves a freed block behind. That is a third less memory for each counter.
+//! Unlike `IndexMap` it stores no hashes, has 4-byte indices, and sets its entries' room aside at
+//! once: untouched pages cost nothing, while each doubling leaves a freed block behind. That is a
+//! third less memory for each counter.
 
 use std::hash::BuildHasher;
 
@@ -17,6 +18,10 @@ pub(super) struct DenseMap<V> {
 }
 
 impl<V> DenseMap<V> {
+    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = (CounterKey, &mut V)> {
+        self.entries.iter_mut().map(|(key, value)| (*key, value))
+    }
+
     pub(super) fn new(expected: usize) -> Self {
         Self {
             entries: Vec::new(),
@@ -45,7 +50,7 @@ impl<V> DenseMap<V> {
         self.index_of(key).map(|index| &mut self.entries[index].1)
     }
 
-    /// Returns the value that it reindices.
+    /// Returns the value that it replaces.
     pub(super) fn insert(&mut self, key: CounterKey, value: V) -> Option<V> {
         if let Some(existing) = self.get_mut(key) {
             return Some(std::mem::replace(existing, value));
@@ -93,7 +98,7 @@ impl<V> DenseMap<V> {
     }
 }
 
-/// A shard would run out of memory long before it ran out of indices.
+/// A section would run out of memory long before it ran out of indices.
 fn narrow(index: usize) -> u32 {
     u32::try_from(index).unwrap_or(u32::MAX)
 }

@@ -18,7 +18,7 @@ pub(super) fn storage(variables: &mut Variables, settings: &mut Settings) -> Res
     let key_prefix = format!(
         "{}{}",
         variables.text_or("CACHE_KEY_PREFIX", ""),
-        settings.engine.redis.key_prefix
+        settings.store.redis.key_prefix
     );
     // Braces would be taken for the hash tag.
     let key_prefix = key_prefix.replace('{', "(").replace('}', ")");
@@ -31,9 +31,9 @@ pub(super) fn storage(variables: &mut Variables, settings: &mut Settings) -> Res
         .filter(|time| !time.is_zero())
         .unwrap_or(Duration::from_secs(10));
     let mut tls = None;
-    settings.engine.redis = redis(variables, "REDIS_", "ratelimit", &shared, &mut tls)?;
+    settings.store.redis = redis(variables, "REDIS_", "ratelimit", &shared, &mut tls)?;
     if variables.flag("REDIS_PERSECOND")? {
-        settings.engine.per_second_redis = redis(
+        settings.store.per_second_redis = redis(
             variables,
             "REDIS_PERSECOND_",
             "ratelimitpersecond",

@@ -10,10 +10,11 @@ use super::variables::{Variables, every_interface};
 use super::{storage, telemetry};
 use crate::algorithm::Algorithm;
 use crate::api::{HeaderStyle, MetadataStyle};
+use crate::model::FailureMode;
 use crate::model::Secret;
 use crate::net::{Address, ClientTls, ServerTls};
 use crate::policy::Selection;
-use crate::policy::spec::{ChargeMode, FailureMode};
+use crate::policy::spec::ChargeMode;
 use crate::service::Settings;
 
 /// Also returns the names of upstream's variables that had no effect.
@@ -139,7 +140,8 @@ fn policy(variables: &mut Variables, settings: &mut Settings) -> Result<()> {
             hidden: !variables.flag("RUNTIME_IGNOREDOTFILES")?,
             siblings: variables.flag_or("RUNTIME_WATCH_ROOT", true)?,
         };
-        // Domains always merge, and a set of files that upstream loads without this has none to merge.
+        // Domains always merge, and a set of files that upstream loads without this has none to
+        // merge.
         variables.flag("MERGE_DOMAIN_CONFIG")?;
         return Ok(());
     }

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 
+use crate::model::kubernetes::is_from_kubernetes;
 use crate::model::text::quoted;
 use crate::net::Address;
-use crate::service::is_from_kubernetes;
 
 /// How the names of upstream's variables start, and of those that its deployments set beside them.
 const FAMILIES: [&str; 23] = [

@@ -48,8 +48,8 @@ impl ExtraCounts for RuleStats {
         if !terms.needs_room() {
             return [0, 0, 0, 0, 0, cost];
         }
-        let reading = decided.reading.reading();
-        let was_recorded = terms.always || reading.is_some_and(|reading| reading.spent);
+        let reading = decided.reading;
+        let was_recorded = terms.takes_effect(reading.spent);
         // A counter stops at its ceiling, so this is too low only for a cost beyond a whole limit.
         let before = if was_recorded {
             held.saturating_sub(cost)
@@ -58,10 +58,10 @@ impl ExtraCounts for RuleStats {
         };
         let near_limit =
             |under_the_limit: u64| (before + under_the_limit).saturating_sub(near.max(before));
-        if decided.reading.fits() {
+        if reading.fits {
             return [cost, cost, near_limit(cost), 0, 0, 0];
         }
-        let room = match reading {
+        let room = match reading.snapshot {
             Some(_) => terms
                 .limit
                 .capacity

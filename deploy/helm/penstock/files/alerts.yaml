@@ -43,6 +43,31 @@ groups:
           summary: "{{ $value | humanizePercentage }} of calls are decided without Redis."
           runbook: docs/runbook.md#penstockdegradedanswers
 
+      - alert: PenstockUsageUnrecorded
+        expr: sum by (namespace, job) (penstock_unrecorded_counters{job="penstock"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} counters have usage that is only in a replica's memory, where a restart would lose it."
+          runbook: docs/runbook.md#penstockusageunrecorded
+
+      - alert: PenstockUsageLost
+        expr: sum by (namespace, job, cause) (increase(penstock_lost_usage_total{job="penstock"}[10m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Usage may be missing from Redis, for the cause {{ $labels.cause }}."
+          runbook: docs/runbook.md#penstockusagelost
+
+      - alert: PenstockShedding
+        expr: |
+          sum by (namespace, job) (rate(penstock_calls_total{job="penstock", result="shed"}[5m]))
+            / sum by (namespace, job) (rate(penstock_calls_total{job="penstock"}[5m])) > 0.01
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of calls wait so long that they are not decided."
+          runbook: docs/runbook.md#penstockshedding
+
       # Not 20 ms: Penstock stops waiting for Redis just short of Envoy's timeout, so few decisions take that long.
       - alert: PenstockSlowDecisions
         expr: |
@@ -114,5 +139,5 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: The memory store is full, and forgets counters that are in use.
+          summary: A replica's memory is full, and it forgets counters that are in use.
           runbook: docs/runbook.md#penstockevictingcounters

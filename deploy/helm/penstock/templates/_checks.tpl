@@ -1,7 +1,7 @@
 {{/* Refuses values that the schema allows one by one, but that would not work, or not safely. */}}
 {{- define "penstock.checks" -}}
 {{- $redis := .Values.redis -}}
-{{- $most := ternary .Values.autoscaling.maxReplicas .Values.replicas .Values.autoscaling.enabled | int -}}
+{{- $most := include "penstock.mostReplicas" . | int -}}
 {{- if not (include "penstock.redis" .) -}}
   {{- if gt $most 1 -}}
     {{- fail (printf "%d replicas without Redis would each count alone, and admit %d times the limit; set redis.url or redis.urlSecret.name" $most $most) -}}
@@ -47,6 +47,7 @@
   "redis.sentinel_login.password" "use redis.sentinelPasswordSecret"
   "per_second_redis.login.password" "use password_file with extraVolumes"
   "per_second_redis.sentinel_login.password" "use password_file with extraVolumes"
+  "replicas" "use replicas or autoscaling.maxReplicas"
   "shutdown.delay" "use drain.delaySeconds"
   "shutdown.timeout" "use drain.timeoutSeconds"
 -}}

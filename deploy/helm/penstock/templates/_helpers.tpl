@@ -34,6 +34,10 @@ labels:
 {{- end -}}
 {{- end }}
 
+{{- define "penstock.mostReplicas" -}}
+{{ ternary .Values.autoscaling.maxReplicas .Values.replicas .Values.autoscaling.enabled | int }}
+{{- end }}
+
 {{/* Not empty if there is a Redis. */}}
 {{- define "penstock.redis" -}}
 {{ or .Values.redis.url .Values.redis.urlSecret.name }}

@@ -26,7 +26,7 @@ spec:
       automountServiceAccountToken: false
       # Services' variables, such as PENSTOCK_REDIS_PORT, would look like settings.
       enableServiceLinks: false
-      terminationGracePeriodSeconds: {{ add .Values.drain.delaySeconds .Values.drain.timeoutSeconds 5 }}
+      terminationGracePeriodSeconds: {{ add .Values.drain.delaySeconds (mul 2 .Values.drain.timeoutSeconds) 5 }}
       securityContext: {{- toYaml .Values.podSecurityContext | nindent 8 }}
       {{- range $key := list "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
       {{- with get $.Values $key }}

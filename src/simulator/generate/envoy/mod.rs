@@ -1,4 +1,5 @@
-//! A whole Envoy configuration, with the filter that asks Penstock or the one that counts by itself.
+//! A whole Envoy configuration, with the filter that asks Penstock or the one that counts by
+//! itself.
 
 use std::net::SocketAddr;
 use std::time::Duration;

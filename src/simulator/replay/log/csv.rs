@@ -55,7 +55,8 @@ impl Csv {
             .unwrap_or(cell)
     }
 
-    /// Reads the row that starts on the current line. False for one that is empty, or the header again.
+    /// Reads the row that starts on the current line. False for one that is empty, or the header
+    /// again.
     pub(super) fn read(
         &mut self,
         lines: &mut Lines<impl Read>,

@@ -9,7 +9,8 @@ use crate::simulator::replay::mapping::Mapping;
 /// In order of preference.
 const TIME_NAMES: [&str; 6] = ["timestamp", "start_time", "datetime", "time", "ts", "date"];
 
-/// Fields are numbered: [`TIME`], [`DATE`], [`COST`], and from [`VALUES`] on those of the descriptors.
+/// Fields are numbered: [`TIME`], [`DATE`], [`COST`], and from [`VALUES`] on those of the
+/// descriptors.
 pub(super) const TIME: usize = 0;
 /// For a time that is only the time of day.
 pub(super) const DATE: usize = 1;

@@ -55,7 +55,8 @@ pub(super) fn recognise(
             match fields.locate(&csv.header) {
                 Ok(places) => Some(Format::Csv(csv, places)),
                 Err(error) => {
-                    // A line that names none of the fields may be a request, and the error would quote it.
+                    // A line that names none of the fields may be a request, and the error would
+                    // quote it.
                     if found > nearest_miss.as_ref().map_or(0, |(best, _)| *best) {
                         nearest_miss = Some((found, error));
                     }

@@ -16,7 +16,8 @@ const BLOCK_BYTES: usize = 8 << 10;
 pub(in crate::simulator::replay) struct Record {
     pub line: u64,
     pub at: Micros,
-    /// One for each field of the descriptors; empty where the line has none. Copy one to keep it: it shares a block.
+    /// One for each field of the descriptors; empty where the line has none. Copy one to keep it:
+    /// it shares a block.
     pub values: SmallVec<[Bytes; 2]>,
     pub cost: Option<u64>,
 }

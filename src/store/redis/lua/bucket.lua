@@ -1,5 +1,7 @@
--- GCRA, token bucket and leaky bucket. The ledger is whole units, parts of a unit (of `period`), and their time.
+-- GCRA, token bucket and leaky bucket. The counter is a level and its time. The level is whole
+-- units and parts of one, of which there are `period` to a unit.
 local function load_bucket()
+  -- Lowers the level, stopping at zero. It returns what `advance` does.
   local function lower(terms, whole, parts, at, by_whole, by_parts)
     whole, parts = whole - by_whole, parts - by_parts
     if parts < 0 then
@@ -20,9 +22,14 @@ local function load_bucket()
     return lower(terms, whole, parts, now, mul_div(now - at, terms.count, terms.period))
   end
 
+  local function add(_, whole, parts, at, units)
+    return whole + units, parts, at
+  end
+
   local function undo(terms, whole, parts, at)
     local charged = terms.charged
     if charged then
+      -- No more comes back than is left of the level that the charge made.
       local drained, drained_parts = mul_div(math.max(0, at - charged[3]), terms.count, terms.period)
       local left, left_parts = lower(terms, charged[1], charged[2], at, drained, drained_parts)
       if left < terms.cost then
@@ -33,12 +40,13 @@ local function load_bucket()
   end
 
   local function empty_at(terms, whole, parts, at)
-    parts = whole * terms.period + parts
-    if parts == 0 then
+    local all_parts = whole * terms.period + parts
+    if all_parts == 0 then
       return 0
     end
-    return at + 1 + (terms.count > 0 and parts / terms.count or terms.period)
+    local drains_in = terms.count > 0 and all_parts / terms.count or terms.period
+    return at + 1 + drains_in
   end
 
-  return { advance = advance, undo = undo, empty_at = empty_at }
+  return { advance = advance, add = add, undo = undo, empty_at = empty_at }
 end

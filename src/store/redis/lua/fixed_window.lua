@@ -1,4 +1,4 @@
--- Fixed window. The ledger is the count, nothing, and the window's end.
+-- Fixed window. The counter is the count, nothing, and the window's end.
 local function load_fixed_window()
   local function advance(terms, count, _, ends)
     if now < ends then
@@ -14,6 +14,11 @@ local function load_fixed_window()
     return 0, 0, now - now % terms.period + terms.period, 0
   end
 
+  local function add(terms, count, _, ends, units)
+    local is_this_window = terms.stamp >= ends
+    return is_this_window and count + units or count, 0, ends
+  end
+
   local function undo(terms, count, _, ends)
     local still_held = not terms.charged or terms.charged[3] == ends
     return still_held and math.max(0, count - terms.cost) or count, 0, ends
@@ -23,5 +28,5 @@ local function load_fixed_window()
     return count > 0 and ends or 0
   end
 
-  return { advance = advance, undo = undo, empty_at = empty_at }
+  return { advance = advance, add = add, undo = undo, empty_at = empty_at }
 end

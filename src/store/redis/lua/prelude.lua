@@ -1,16 +1,22 @@
--- The files of this folder are joined into one script, in the order that script.rs lists.
+-- The files that script.rs lists are joined into one script, in that order. batch.rs describes its
+-- arguments and its reply.
 --
--- A ledger is the three numbers of a Rust Snapshot, passed around bare because a table for each would cost more than
--- the arithmetic. Each algorithm but the log is a table of functions with the same meaning as in src/algorithm:
---   advance(terms, ledger)   the ledger as of now, and then the units in use, rounded up
---   undo(terms, ledger)      the ledger after a give-back if `terms.charged` is set, or else a refund
---   empty_at(terms, ledger)  when nothing will be in use; 0 if nothing is
--- A cost is added to the first number. Times are in microseconds.
+-- A counter is the three numbers of a Rust Snapshot. They are passed around bare, as a, b and c,
+-- because a table for each would cost more than the arithmetic. Times are in microseconds.
 --
--- Redis makes every function anew on each call, and a small batch would spend most of its time on that. So whatever a
--- call may not need is made by a `load_` function.
+-- Each algorithm but the log is a table of functions with the same meaning as in src/algorithm:
+--   advance(terms, a, b, c)     the counter as of now, and then the units in use, rounded up
+--   add(terms, a, b, c, units)  the counter with units added at the time of `terms.stamp`
+--   undo(terms, a, b, c)        the counter after a give-back if `terms.charged` is set, or a refund
+--   empty_at(terms, a, b, c)    when nothing will be in use, or 0 if nothing is
+--
+-- Redis makes every function anew on each call, and a small batch would spend most of its time on
+-- that. So whatever a call may not need is made by a `load_` function.
 
 local call, pack, unpack_from, byte = redis.call, struct.pack, struct.unpack, string.byte
+
+local SPEND, GIVE_BACK, RECORD = 0, 2, 3
+local COUNTER_BYTES = 24
 
 local now = tonumber(ARGV[1])
 -- Redis cannot be made to follow a test's clock, so a test's keys get a real day before they expire.
@@ -53,4 +59,20 @@ local function mul_div(a, b, divisor)
     quotient, remainder = quotient + 1, remainder - divisor
   end
   return quotient, remainder
+end
+
+-- Deletes a value that cannot be read, and ends the script. Counters are written only after all
+-- have been read, so the service can safely send the same call again.
+local function discard(key)
+  call('DEL', key)
+  error(redis.error_reply('UNREADABLE a counter held an unreadable value'))
+end
+
+-- Reads three whole numbers from `start` on. Whatever else stands there discards the key.
+local function read_numbers(packed, start, key)
+  local a, b, c = unpack_from('<ddd', packed, start)
+  if not (a >= 0 and b >= 0 and c >= 0 and a + b < 2 ^ 53 and c < 2 ^ 53 and (a + b + c) % 1 == 0) then
+    discard(key)
+  end
+  return a, b, c
 end

@@ -1,18 +1,26 @@
--- Sliding window log: one Redis list, read only where needed, so a long log costs no more than a short one.
+-- Sliding window log: one Redis list, read only where needed, so that a long log costs no more than
+-- a short one.
 --
--- An entry is the running total of `used`, that of `reported`, and a time. Entry `first` is no longer held and gives
--- the totals to count from; `last` is the newest. The list in Redis is right up to entry `saved`.
--- A ledger here is a log and one of its two columns of totals.
+-- An entry is two running totals and a time. Both totals change alike, and `terms.total` says which
+-- one is read. In a log's table, entries stand under their indices in the list, and:
+--   first  is the entry that is no longer held, and gives the totals to count from
+--   last   is the newest entry
+--   saved  is the last entry that the list in Redis still has right
 local function load_sliding_log()
-  local function parse(packed)
-    local used, reported, at = unpack_from('<ddd', packed)
-    return { used, reported, at }
+  local TIME = 3
+
+  local function parse(packed, key)
+    if type(packed) ~= 'string' or #packed ~= COUNTER_BYTES then
+      discard(key)
+    end
+    return { read_numbers(packed, 1, key) }
   end
 
   local function entry(log, index)
     local found = log[index]
     if not found then
-      found = parse(call('LINDEX', log.key, index == log.length - 1 and '-1' or string.format('%d', index)))
+      local position = index == log.length - 1 and '-1' or string.format('%d', index)
+      found = parse(call('LINDEX', log.key, position), log.key)
       log[index] = found
     end
     return found
@@ -23,7 +31,17 @@ local function load_sliding_log()
     return this[1] == before[1] and this[2] == before[2]
   end
 
-  -- The first held entry whose `column` is at least `value`, or one past the last. It is usually near the start.
+  -- Notes that the entries after `index` must be written again. Saving compares the next one with
+  -- it, and by then nothing may be read any more.
+  local function saved_only_to(log, index)
+    if index < log.saved then
+      log.saved = index
+      entry(log, index)
+    end
+  end
+
+  -- The first held entry whose `column` is at least `value`, or one past the last. It is usually
+  -- near the start, so the search begins there with small steps.
   local function search(log, column, value)
     local low, high, step = log.first + 1, log.last + 1, 0
     while low < high do
@@ -38,64 +56,87 @@ local function load_sliding_log()
   end
 
   local function open(terms, key)
-    local head = call('LRANGE', key, '0', '1')
+    local head = redis.pcall('LRANGE', key, '0', '1')
+    if head.err then
+      if string.find(head.err, '^WRONGTYPE') then
+        discard(key)
+      end
+      error(head)
+    end
     local length = head[1] and call('LLEN', key) or 0
     local log = {
-      key = key, period = terms.period, length = length, first = 0, last = head[1] and length - 1 or 0,
-      saved = length - 1, [0] = head[1] and parse(head[1]) or { 0, 0, 0 }, head[2] and parse(head[2]),
+      key = key, period = terms.period, length = length,
+      first = 0, last = math.max(0, length - 1), saved = length - 1,
+      [0] = head[1] and parse(head[1], key) or { 0, 0, 0 },
+      [1] = head[2] and parse(head[2], key),
     }
-    if length > 1 and log[1][3] + terms.period <= now then
-      log.first = search(log, 3, now - terms.period + 1) - 1
+    if length > 1 and log[1][TIME] + terms.period <= now then
+      log.first = search(log, TIME, now - terms.period + 1) - 1
     end
     return log
   end
 
-  local function held(log, column)
-    return entry(log, log.last)[column] - log[log.first][column]
+  local function held(terms, log)
+    local units = entry(log, log.last)[terms.total] - log[log.first][terms.total]
+    if units < 0 then
+      discard(log.key)
+    end
+    return units
   end
 
-  local function add(log, column, units)
+  -- A time before the newest entry counts as that entry's, which keeps the log in order.
+  local function add(terms, log, units)
+    local at = math.min(terms.stamp, now)
+    if units == 0 or at + terms.period <= now then
+      return
+    end
     local newest = log[log.last]
-    if log.last == log.first or newest[3] < now then
-      newest = { newest[1], newest[2], now }
+    if log.last == log.first or newest[TIME] < at then
+      newest = { newest[1], newest[2], at }
       log.last = log.last + 1
       log[log.last] = newest
     end
-    newest[column] = newest[column] + units
-    if log.saved >= log.last then
-      log.saved = log.last - 1
-    end
+    newest[1], newest[2] = newest[1] + units, newest[2] + units
+    saved_only_to(log, log.last - 1)
   end
 
   -- A refund takes the newest units, and a give-back only those of its own time.
-  local function undo(terms, log, column)
+  local function undo(terms, log)
     local from, to = log.first + 1, log.last
     if terms.charged then
-      from, to = search(log, 3, terms.charged[3]), search(log, 3, terms.charged[3] + 1) - 1
+      from, to = search(log, TIME, terms.stamp), search(log, TIME, terms.stamp + 1) - 1
     end
-    local top = entry(log, to)[column]
-    local units, index = math.min(terms.cost, top - entry(log, from - 1)[column]), log.last
-    while units > 0 and entry(log, index)[column] > top - units do
-      local total = log[index][column]
-      log[index][column] = math.max(total - units, math.min(total, top - units))
-      index = index - 1
+    for column = 1, 2 do
+      local top = entry(log, to)[column]
+      local units = math.min(terms.cost, top - entry(log, from - 1)[column])
+      local index = log.last
+      -- Totals within the units that go fall to the same floor, and later ones fall by all of them.
+      while units > 0 and index > log.first and entry(log, index)[column] > top - units do
+        local total = log[index][column]
+        log[index][column] = math.max(total - units, top - units)
+        index = index - 1
+      end
+      saved_only_to(log, index)
     end
     while log.last > log.first and adds_nothing(log, log.last) do
       log.last = log.last - 1
     end
-    log.saved = math.min(log.saved, index, log.last)
+    saved_only_to(log, log.last)
   end
 
   -- What a Rust LogSummary holds.
-  local function summary(terms, log, column)
-    local units = held(log, column)
+  local function summary(terms, log)
+    local units = held(terms, log)
     if units == 0 then
       return 0, 0, 0
     end
-    local total, may_stay = log[log.last][column], math.max(0, terms.capacity - terms.needed)
-    local blocking = units > may_stay and log[search(log, column, total - may_stay)][3] or 0
-    local newest = entry(log, log.last - 1)[column] < total and log.last or search(log, column, total)
-    return units, blocking, log[newest][3]
+    local column = terms.total
+    local total = log[log.last][column]
+    local may_stay = math.max(0, terms.capacity - terms.needed)
+    local blocking = units > may_stay and log[search(log, column, total - may_stay)][TIME] or 0
+    local last_adds_units = entry(log, log.last - 1)[column] < total
+    local newest = last_adds_units and log.last or search(log, column, total)
+    return units, blocking, log[newest][TIME]
   end
 
   -- Returns when the log will hold nothing.
@@ -112,11 +153,12 @@ local function load_sliding_log()
     if log.first > 0 or log.saved < log.length - 1 then
       call('LTRIM', log.key, string.format('%d', log.first), string.format('%d', log.saved))
     end
+    -- Lua can pass only so many arguments at once.
     for from = 1, #unsaved, 1000 do
-      call('RPUSH', log.key, unpack(unsaved, from, #unsaved > from + 999 and from + 999 or #unsaved))
+      call('RPUSH', log.key, unpack(unsaved, from, math.min(from + 999, #unsaved)))
     end
-    return log[log.last][3] + log.period
+    return log[log.last][TIME] + log.period
   end
 
-  return { open = open, held = held, add = add, undo = undo, summary = summary, save = save }
+  return { is_log = true, open = open, held = held, add = add, undo = undo, summary = summary, save = save }
 end

@@ -1,0 +1,249 @@
+//! Shares one thread fairly between its connections, and keeps track of when calls arrived.
+//!
+//! A connection that has more to say than the thread can take would otherwise fill every queue, and
+//! the calls of all others would wait behind its backlog. So that backlog is left in the socket: a
+//! connection reads one ration in each turn, and none while it has its share of the work in hand.
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::io;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::time::{Instant, Sleep, sleep};
+use tokio_util::either::Either;
+
+use super::listener::Stream;
+
+/// This is about fifty usual calls, or a quarter of a millisecond of work.
+const RATION_BYTES: usize = 4 << 10;
+/// The descriptors that a thread has in hand at once. That is enough to keep Redis busy, and few
+/// enough that a new call is through in a few milliseconds.
+const WORK_IN_HAND: usize = 1_024;
+/// How often a connection that may not read looks at its socket, and how exactly arrivals are
+/// known.
+const GLANCE_INTERVAL: Duration = Duration::from_millis(1);
+
+/// How many of one thread's connections have work in hand.
+#[derive(Clone, Default)]
+pub(crate) struct BusyConnections(Arc<AtomicUsize>);
+
+/// One connection's claim on its thread.
+pub(crate) struct Intake {
+    busy_connections: BusyConnections,
+    work_in_hand: AtomicUsize,
+    /// How much it has read since its task was last woken.
+    read_this_turn: AtomicUsize,
+    /// When the bytes that it read last had arrived, at the latest.
+    arrived: Mutex<Instant>,
+}
+
+/// Counts as work in hand until it is dropped.
+pub(crate) struct Work {
+    intake: Arc<Intake>,
+    amount: usize,
+}
+
+impl Intake {
+    pub(crate) fn new(busy_connections: BusyConnections) -> Arc<Self> {
+        Arc::new(Self {
+            busy_connections,
+            work_in_hand: AtomicUsize::new(0),
+            read_this_turn: AtomicUsize::new(0),
+            arrived: Mutex::new(Instant::now()),
+        })
+    }
+
+    /// Runs the connection's future. Each poll of it is one turn.
+    pub(crate) async fn take_turns<T>(&self, connection: impl Future<Output = T>) -> T {
+        let mut connection = pin!(connection);
+        let turn = |context: &mut Context<'_>| {
+            self.read_this_turn.store(0, Ordering::Relaxed);
+            connection.as_mut().poll(context)
+        };
+        poll_fn(turn).await
+    }
+
+    /// When the calls that were read in this turn arrived. It is never too early.
+    pub(crate) fn arrived(&self) -> Instant {
+        *self.arrived.lock()
+    }
+
+    pub(crate) fn take_on(self: &Arc<Self>, descriptors: usize) -> Work {
+        let amount = descriptors.max(1);
+        if self.work_in_hand.fetch_add(amount, Ordering::Relaxed) == 0 {
+            self.busy_connections.0.fetch_add(1, Ordering::Relaxed);
+        }
+        Work {
+            intake: self.clone(),
+            amount,
+        }
+    }
+
+    fn has_its_share(&self) -> bool {
+        let busy_connections = self.busy_connections.0.load(Ordering::Relaxed);
+        self.work_in_hand.load(Ordering::Relaxed) * busy_connections >= WORK_IN_HAND
+    }
+}
+
+impl Drop for Work {
+    fn drop(&mut self) {
+        if self
+            .intake
+            .work_in_hand
+            .fetch_sub(self.amount, Ordering::Relaxed)
+            == self.amount
+        {
+            self.intake
+                .busy_connections
+                .0
+                .fetch_sub(1, Ordering::Relaxed);
+        }
+    }
+}
+
+/// A stream that is read as its [`Intake`] allows.
+pub(crate) struct Rationed {
+    stream: Stream,
+    intake: Arc<Intake>,
+    bytes_read: u64,
+    /// What was seen waiting in the socket, the oldest first.
+    glances: VecDeque<Glance>,
+    pause: Option<Pin<Box<Sleep>>>,
+}
+
+/// So many bytes had arrived by then.
+struct Glance {
+    bytes_arrived: u64,
+    at: Instant,
+}
+
+impl Rationed {
+    pub(crate) fn new(stream: Stream, intake: Arc<Intake>) -> Self {
+        Self {
+            stream,
+            intake,
+            bytes_read: 0,
+            glances: VecDeque::new(),
+            pause: None,
+        }
+    }
+
+    /// Notes how much waits in the socket, which dates those bytes without reading them.
+    fn glance(&mut self) {
+        let now = Instant::now();
+        let last = self.glances.back();
+        if last.is_some_and(|last| now - last.at < GLANCE_INTERVAL) {
+            return;
+        }
+        let waiting = match &self.stream {
+            Either::Left(tcp) => rustix::io::ioctl_fionread(tcp),
+            Either::Right(unix) => rustix::io::ioctl_fionread(unix),
+        };
+        let bytes_arrived = self.bytes_read + waiting.unwrap_or(0);
+        if bytes_arrived > last.map_or(self.bytes_read, |last| last.bytes_arrived) {
+            self.glances.push_back(Glance {
+                bytes_arrived,
+                at: now,
+            });
+        }
+    }
+
+    /// When the last byte that was read arrived: by the first glance that saw it, or else just now.
+    fn last_arrival(&mut self) -> Instant {
+        while self
+            .glances
+            .front()
+            .is_some_and(|glance| glance.bytes_arrived < self.bytes_read)
+        {
+            self.glances.pop_front();
+        }
+        self.glances
+            .front()
+            .map_or_else(Instant::now, |glance| glance.at)
+    }
+
+    /// Is ready once the connection has less than its share of the work in hand.
+    fn poll_share(&mut self, context: &mut Context<'_>) -> Poll<()> {
+        while self.intake.has_its_share() {
+            if self.pause.is_none() {
+                self.glance();
+            }
+            let pause = self
+                .pause
+                .get_or_insert_with(|| Box::pin(sleep(GLANCE_INTERVAL)));
+            ready!(pause.as_mut().poll(context));
+            self.pause = None;
+        }
+        self.pause = None;
+        Poll::Ready(())
+    }
+}
+
+impl AsyncRead for Rationed {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let ration_left = RATION_BYTES - self.intake.read_this_turn.load(Ordering::Relaxed);
+        if ration_left == 0 {
+            return Poll::Pending;
+        }
+        ready!(self.poll_share(context));
+
+        let room = ration_left.min(buffer.remaining());
+        let mut ration = ReadBuf::new(buffer.initialize_unfilled_to(room));
+        ready!(Pin::new(&mut self.stream).poll_read(context, &mut ration))?;
+        let length = ration.filled().len();
+        buffer.advance(length);
+
+        self.bytes_read += length as u64;
+        self.intake
+            .read_this_turn
+            .fetch_add(length, Ordering::Relaxed);
+        let arrived = self.last_arrival();
+        *self.intake.arrived.lock() = arrived;
+        if length == ration_left {
+            self.glance();
+            // The next turn comes after those of all the other tasks that are ready.
+            context.waker().wake_by_ref();
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Rationed {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write(context, bytes)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        slices: &[io::IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write_vectored(context, slices)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.stream.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(context)
+    }
+}

@@ -1,0 +1,252 @@
+//! One request's way through the fallback.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use futures_util::future::{BoxFuture, join_all};
+use smallvec::SmallVec;
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::flood;
+use super::judge::{Judgement, judge};
+use super::knowledge::Knowledge;
+use super::settle::settle;
+use crate::model::clock::Micros;
+use crate::store::charge::{Charge, Charges, Part};
+use crate::store::contract::{Shard, Store, Unavailable};
+use crate::store::key::CounterKey;
+use crate::store::reading::{DecidedBy, Reading, Readings};
+
+/// A timer that fires this much too late shows that our own thread did not run.
+const OVERSLEPT_FROM: Duration = Duration::from_millis(10);
+/// After that, a reply that has been waiting in its socket gets this long to be read.
+const CATCHING_UP: Duration = Duration::from_millis(2);
+
+/// A store that always answers in time, made of one that may not. It takes charges of any shards.
+pub struct Fallback<S> {
+    store: Arc<S>,
+    knowledge: Arc<Knowledge>,
+}
+
+/// What the store had to say about some charges by their deadline.
+enum Reply {
+    InTime(Readings),
+    Late(BoxFuture<'static, Readings>),
+}
+
+/// When a request was sent, by the knowledge's clock, and when it must be answered.
+#[derive(Clone, Copy)]
+struct Timing {
+    sent: Micros,
+    deadline: Instant,
+    /// The deadline had passed already, so the store is not asked.
+    is_overdue: bool,
+}
+
+impl<S: Store> Store for Fallback<S> {
+    async fn decide(&self, charges: &Charges, deadline: Instant) -> Readings {
+        let Some((first, others)) = charges.split_first() else {
+            return Readings::new();
+        };
+        let now = Instant::now();
+        let timing = Timing {
+            sent: self.knowledge.clock.steady_at(now.into_std()),
+            deadline,
+            is_overdue: now >= deadline,
+        };
+        if let Some(refusal) = flood::refuse(&self.knowledge, charges, timing.sent) {
+            return refusal;
+        }
+        // The rarer ways are boxed, which keeps the future of the usual one small.
+        let shard = self.shard_of(first);
+        if others.iter().any(|charge| self.shard_of(charge) != shard) {
+            return Box::pin(self.decide_in_parts(charges, timing)).await;
+        }
+        match self.ask(charges, timing).await {
+            Reply::InTime(readings) if is_whole_decision(&readings) => readings,
+            reply => {
+                let whole = Part {
+                    charges: charges.clone(),
+                    indices: (0..charges.len()).collect(),
+                };
+                Box::pin(self.complete(charges, vec![(whole, reply)], timing)).await
+            }
+        }
+    }
+
+    async fn reset(&self, keys: &[CounterKey]) -> Result<(), Unavailable> {
+        self.store.reset(keys).await?;
+        self.knowledge.forget(keys);
+        Ok(())
+    }
+}
+
+impl<S: Store> Fallback<S> {
+    pub fn new(store: S, knowledge: Arc<Knowledge>) -> Self {
+        Self {
+            store: Arc::new(store),
+            knowledge,
+        }
+    }
+
+    fn shard_of(&self, charge: &Charge) -> Shard {
+        self.store.shard(charge.key, &charge.terms.limit)
+    }
+
+    /// Sends the charges of one shard, and waits until the deadline.
+    async fn ask(&self, charges: &Charges, timing: Timing) -> Reply {
+        let Timing { sent, deadline, .. } = timing;
+        if timing.is_overdue {
+            return Reply::InTime(Reading::blanks(charges.len(), DecidedBy::Nobody));
+        }
+        // What is owed on these counters goes first, so that the store decides on the whole truth.
+        if !self.knowledge.tabs.is_empty() && self.store.is_up(self.shard_of(&charges[0])) {
+            settle(
+                &self.store,
+                &self.knowledge,
+                charges.iter().map(|charge| charge.key),
+            );
+        }
+        // The future owns what it needs, so that it can outlive this call.
+        let mut reply = Box::pin({
+            let store = self.store.clone();
+            let charges = charges.clone();
+            async move { store.decide(&charges, deadline).await }
+        });
+        let mut waited = timeout_at(deadline, &mut reply).await;
+        if waited.is_err() && deadline.elapsed() >= OVERSLEPT_FROM {
+            waited = Box::pin(timeout(CATCHING_UP, &mut reply)).await;
+        }
+        let Ok(readings) = waited else {
+            return Reply::Late(reply);
+        };
+        let now = self.knowledge.now();
+        for (charge, reading) in charges.iter().zip(&readings) {
+            self.knowledge.learn(charge, reading, sent, now);
+        }
+        Reply::InTime(readings)
+    }
+
+    /// Asks each shard for its part at the same time.
+    async fn decide_in_parts(&self, charges: &Charges, timing: Timing) -> Readings {
+        let parts = charges.split(|charge| self.shard_of(charge));
+        let asked: Vec<_> = parts
+            .iter()
+            .map(|part| self.ask(&part.charges, timing))
+            .collect();
+        let replies = join_all(asked).await;
+        self.complete(charges, parts.into_iter().zip(replies).collect(), timing)
+            .await
+    }
+
+    /// Makes one decision of the parts' replies, and sees to it that the store ends up agreeing.
+    async fn complete(
+        &self,
+        charges: &Charges,
+        replies: Vec<(Part, Reply)>,
+        timing: Timing,
+    ) -> Readings {
+        let mut readings = Reading::blanks(charges.len(), DecidedBy::Unknown);
+        for (part, reply) in &replies {
+            let Reply::InTime(of_part) = reply else {
+                continue;
+            };
+            for (index, reading) in part.indices.iter().zip(of_part) {
+                readings[*index] = *reading;
+            }
+        }
+
+        let judgement = judge(&self.knowledge, charges, &mut readings);
+
+        let mut give_backs = Vec::new();
+        for (part, reply) in replies {
+            match reply {
+                Reply::Late(reply) => self.reconcile_later(part, reply, &judgement, timing),
+                Reply::InTime(of_part) => {
+                    if self.reconcile_now(&part, &of_part, &judgement, timing) {
+                        let keys = part.charges.iter().map(|charge| charge.key);
+                        give_backs.extend(settle(&self.store, &self.knowledge, keys));
+                    }
+                }
+            }
+        }
+        for (index, reading) in readings.iter_mut().enumerate() {
+            reading.spent &= judgement.admission.spends(index);
+        }
+        // The caller's next request may go to another replica, so its room should be back by then.
+        if !give_backs.is_empty() {
+            let _ = timeout_at(timing.deadline, join_all(give_backs)).await;
+        }
+        readings
+    }
+
+    /// Returns whether the part has charges to give back.
+    fn reconcile_now(
+        &self,
+        part: &Part,
+        readings: &Readings,
+        judgement: &Judgement,
+        timing: Timing,
+    ) -> bool {
+        let knowledge = &*self.knowledge;
+        let mut gives_back = false;
+        for ((charge, reading), &index) in part.charges.iter().zip(readings).zip(&part.indices) {
+            if !is_from_store(reading) {
+                knowledge.reconcile(charge, judgement.is_on_tab[index], reading, timing.sent);
+                continue;
+            }
+            let took_effect = charge.terms.takes_effect(reading.spent);
+            let should_have = charge.terms.takes_effect(judgement.admission.spends(index));
+            if took_effect && !should_have {
+                knowledge.give_back(charge, reading, knowledge.now());
+                gives_back = true;
+            }
+        }
+        gives_back
+    }
+
+    /// Goes on waiting for a reply that no caller waits for any more.
+    fn reconcile_later(
+        &self,
+        part: Part,
+        reply: BoxFuture<'static, Readings>,
+        judgement: &Judgement,
+        timing: Timing,
+    ) {
+        let is_on_tab: SmallVec<[bool; 16]> = part
+            .indices
+            .iter()
+            .map(|index| judgement.is_on_tab[*index])
+            .collect();
+        // A part that took effect here keeps its turn, so that later calls are decided after it.
+        if !is_on_tab.contains(&true) {
+            part.charges.withdraw();
+        }
+        let knowledge = self.knowledge.clone();
+        knowledge.unanswered.fetch_add(1, Ordering::Relaxed);
+        tokio::spawn(async move {
+            let readings = reply.await;
+            if readings.iter().all(is_from_store) {
+                knowledge.lateness.note(timing.sent, knowledge.now());
+            }
+            for ((charge, reading), is_on_tab) in part.charges.iter().zip(&readings).zip(is_on_tab)
+            {
+                knowledge.reconcile(charge, is_on_tab, reading, timing.sent);
+            }
+            knowledge.unanswered.fetch_sub(1, Ordering::Relaxed);
+        });
+    }
+}
+
+fn is_from_store(reading: &Reading) -> bool {
+    reading.decided_by == DecidedBy::Store
+}
+
+/// Whether the store decided every charge, and so that nothing can be left to give back.
+///
+/// While a slot is being moved, Redis decides even one shard's counters one by one.
+fn is_whole_decision(readings: &[Reading]) -> bool {
+    let is_like_the_first = |reading: &Reading| reading.spent == readings[0].spent;
+    readings.iter().all(is_from_store) && readings.iter().all(is_like_the_first)
+}

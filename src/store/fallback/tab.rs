@@ -1,0 +1,337 @@
+//! One counter, while Redis has not been told all that this replica did to it.
+//!
+//! A tab's *estimate* starts from the last sighting. Each cost goes into it once for every replica,
+//! as if all the others had admitted the same. Deciding by the estimate therefore admits one
+//! replica's share of what was left and of the refill, rounded up to a whole request.
+//!
+//! The estimate also says how much of what is owed still matters. This replica's usage is the
+//! newest in it, so whatever has drained from it, or has gone with its window, need not be
+//! recorded.
+
+use smallvec::SmallVec;
+
+use super::sighting::{Sighting, Skew};
+use crate::algorithm::{Action, Counter, Limit, Snapshot, Stamp, Terms, Usage};
+use crate::model::clock::{Micros, SECOND};
+use crate::model::{FailureMode, Role};
+use crate::store::charge::Charge;
+use crate::store::key::{CounterKey, RuleId};
+use crate::store::table::{Keep, Kept};
+
+/// About what one tab takes, with its share of the index.
+const BYTES_PER_TAB: usize = 200;
+/// An estimate stops here, where sums of it still fit in 64 bits.
+const MOST_ESTIMATED: u64 = 1 << 62;
+/// A refund stops at zero, so it should reach Redis after the usage that it is for. That usage may
+/// be on another replica's tab, which gets this long to be settled first.
+const REFUNDS_WAIT_FOR: Micros = SECOND;
+
+/// Units that go into a counter, and units that come out of it before those go in.
+#[derive(Clone, Copy, Default)]
+struct Units {
+    usage: u64,
+    refund: u64,
+}
+
+pub(super) struct Tab {
+    limit: Limit,
+    asked: bool,
+    rule: RuleId,
+    replicas: u16,
+    skew: Skew,
+    estimate: Counter,
+    /// What Redis has yet to be sent.
+    owed: Units,
+    /// What Redis has been sent, and has not answered.
+    in_flight: Units,
+    /// Costs that Redis charged for requests that were refused, each with the counter as it left
+    /// it.
+    give_backs: Vec<(u64, Snapshot)>,
+    /// When the owed refund lapses, by Redis's clock.
+    refund_lapses: Micros,
+    /// When the owed refund may be settled, by the steady clock.
+    refund_due: Micros,
+}
+
+impl Kept for Tab {
+    fn size(&self) -> usize {
+        let heap_bytes = self.estimate.heap_bytes() + size_of_val(&self.give_backs[..]);
+        1 + heap_bytes / BYTES_PER_TAB
+    }
+
+    fn usage_at_stake(&self) -> u64 {
+        let Self {
+            owed, in_flight, ..
+        } = self;
+        let give_backs = self.give_backs.iter().map(|(units, _)| *units);
+        let all = give_backs.chain([owed.usage, owed.refund, in_flight.usage, in_flight.refund]);
+        all.fold(0, u64::saturating_add)
+    }
+}
+
+impl Tab {
+    /// Opens a tab on a counter that stands like `estimate`, by a clock with that `skew`.
+    pub(super) fn open(charge: &Charge, estimate: Counter, skew: Skew, replicas: u16) -> Self {
+        Self {
+            limit: charge.terms.limit.clone(),
+            asked: charge.terms.asked,
+            rule: charge.rule,
+            replicas,
+            skew,
+            estimate,
+            owed: Units::default(),
+            in_flight: Units::default(),
+            give_backs: Vec::new(),
+            refund_lapses: 0,
+            refund_due: 0,
+        }
+    }
+
+    pub(super) fn limit(&self) -> &Limit {
+        &self.limit
+    }
+
+    /// The estimate as of `now`, and that time by Redis's clock.
+    pub(super) fn look(&self, terms: &Terms, now: Micros) -> (Snapshot, Micros) {
+        let store_time = self.skew.store_time(now);
+        (self.estimate.snapshot(terms, store_time), store_time)
+    }
+
+    /// Takes in a charge that was decided here, as one that is in flight. Returns what the counter
+    /// holds after it.
+    pub(super) fn take_on(&mut self, terms: &Terms, now: Micros) -> Snapshot {
+        // The policy may have been reloaded.
+        self.limit.clone_from(&terms.limit);
+        self.asked = terms.asked;
+        self.in_flight.add(terms);
+        let store_time = self.skew.store_time(now);
+        let for_all_replicas = self.times_replicas(terms.cost);
+        if !terms.needs_room() {
+            self.estimate
+                .refund(&self.limit, store_time, for_all_replicas);
+            return self.estimate.snapshot(terms, store_time);
+        }
+
+        let ceiling = self.times_replicas(self.limit.ceiling());
+        let room = ceiling.saturating_sub(self.estimate.held(&self.limit, store_time));
+        let units = for_all_replicas.min(room);
+        // A request that fits is not kept waiting for what the other replicas may admit after it.
+        let fits = terms.fit(self.estimate.snapshot(terms, store_time), store_time);
+        let ahead_of_reading = if fits { terms.cost.min(units) } else { units };
+        self.add_to_estimate(ahead_of_reading, store_time);
+        let snapshot = self.estimate.snapshot(terms, store_time);
+        self.add_to_estimate(units - ahead_of_reading, store_time);
+        snapshot
+    }
+
+    fn add_to_estimate(&mut self, units: u64, store_time: Micros) {
+        self.estimate.add(
+            &self.limit,
+            store_time,
+            Usage {
+                units,
+                stamp: Stamp::NOW,
+            },
+        );
+    }
+
+    fn times_replicas(&self, units: u64) -> u64 {
+        units
+            .saturating_mul(self.replicas.into())
+            .min(MOST_ESTIMATED)
+    }
+
+    /// The terms are no longer in flight, whatever became of them.
+    pub(super) fn land(&mut self, terms: &Terms) {
+        if let Some(units) = self.in_flight.of(terms.action) {
+            *units = units.saturating_sub(terms.cost);
+        }
+    }
+
+    /// Redis did not carry out these terms, and must be told of them later.
+    pub(super) fn owe(&mut self, terms: &Terms, now: Micros) {
+        match terms.action {
+            Action::Spend => self.owed.add(terms),
+            Action::Refund => {
+                let cancelled = terms.cost.min(self.owed.usage);
+                self.owed.usage -= cancelled;
+                self.owe_refund(terms.cost - cancelled, now);
+            }
+            Action::GiveBack(charged) => self.give_back(terms.cost, charged),
+            // This was owed before any refund that is owed now, so those cancel it.
+            Action::Record(_) => {
+                let cancelled = terms.cost.min(self.owed.refund);
+                self.owed.refund -= cancelled;
+                self.owed.usage = self.owed.usage.saturating_add(terms.cost - cancelled);
+            }
+        }
+    }
+
+    /// Takes back a settlement that did not run. It comes before all that was owed since.
+    pub(super) fn owe_again(&mut self, settlement: &[Charge], now: Micros) {
+        // Its own refund goes last, so that it does not cancel the usage that followed it.
+        for Charge { terms, .. } in settlement.iter().rev() {
+            match terms.action {
+                Action::Refund => self.owe_refund(terms.cost, now),
+                Action::Spend | Action::GiveBack(_) | Action::Record(_) => self.owe(terms, now),
+            }
+        }
+    }
+
+    fn owe_refund(&mut self, units: u64, now: Micros) {
+        let store_time = self.skew.store_time(now);
+        self.drop_lapsed_refund(store_time);
+        if self.owed.refund == 0 {
+            self.refund_lapses = self.estimate.refundable_until(&self.limit, store_time);
+            self.postpone_refund(now);
+        }
+        self.owed.refund = self.owed.refund.saturating_add(units);
+    }
+
+    fn drop_lapsed_refund(&mut self, store_time: Micros) {
+        if store_time >= self.refund_lapses {
+            self.owed.refund = 0;
+        }
+    }
+
+    /// Redis charged so many units for a request that was refused, and left the counter `charged`.
+    pub(super) fn give_back(&mut self, units: u64, charged: Snapshot) {
+        self.give_backs.push((units, charged));
+    }
+
+    /// Starts the estimate afresh from what Redis has shown, with what Redis has not heard of yet.
+    pub(super) fn rebase(
+        &mut self,
+        sighting: &Sighting,
+        terms: &Terms,
+        replicas: u16,
+        now: Micros,
+    ) {
+        let unheard =
+            self.still_counting(self.owed.usage.saturating_add(self.in_flight.usage), now);
+        let total = unheard.iter().map(|usage| usage.units).sum();
+        self.owed.usage = self.owed.usage.min(total);
+
+        self.replicas = replicas;
+        self.skew = sighting.skew();
+        self.estimate = sighting.counter(terms);
+        let store_time = self.skew.store_time(now);
+        for (units, charged) in &self.give_backs {
+            self.estimate
+                .give_back(&self.limit, store_time, *units, *charged);
+        }
+        self.drop_lapsed_refund(store_time);
+        let refund = self.times_replicas(self.owed.refund);
+        self.estimate.refund(&self.limit, store_time, refund);
+        for usage in unheard {
+            let units = self.times_replicas(usage.units);
+            self.estimate
+                .add(&self.limit, store_time, Usage { units, ..usage });
+        }
+    }
+
+    /// What still counts of the last so many units that this replica used, the oldest first.
+    fn still_counting(&mut self, units: u64, now: Micros) -> SmallVec<[Usage; 2]> {
+        let store_time = self.skew.store_time(now);
+        let mut pieces = self
+            .estimate
+            .newest(&self.limit, store_time, self.times_replicas(units));
+        let mut left = units;
+        for piece in &mut pieces {
+            piece.units = piece.units.div_ceil(self.replicas.into()).min(left);
+            left -= piece.units;
+        }
+        // A refund has taken units out of the estimate. If it goes to Redis, so must they.
+        let refunded = self.owed.refund.saturating_add(self.in_flight.refund);
+        pieces.reverse();
+        pieces.push(Usage {
+            units: left.min(refunded),
+            stamp: Stamp::NOW,
+        });
+        pieces.retain(|piece| piece.units > 0);
+        pieces
+    }
+
+    /// Adds the charges that tell Redis all that is owed. From now on that is in flight.
+    pub(super) fn settle_into(&mut self, key: CounterKey, charges: &mut Vec<Charge>, now: Micros) {
+        self.drop_lapsed_refund(self.skew.store_time(now));
+        let usage = self.still_counting(self.owed.usage, now);
+        let Units { refund, .. } = std::mem::take(&mut self.owed);
+        let give_backs = std::mem::take(&mut self.give_backs);
+
+        let give_backs = give_backs
+            .into_iter()
+            .map(|(units, charged)| (Action::GiveBack(charged), units));
+        let usage = usage
+            .into_iter()
+            .map(|usage| (Action::Record(usage.stamp), usage.units));
+        let all = give_backs.chain([(Action::Refund, refund)]).chain(usage);
+        for (action, units) in all.filter(|(_, units)| *units > 0) {
+            let terms = Terms {
+                asked: self.asked,
+                ..Terms::new(self.limit.clone(), action, units)
+            };
+            self.in_flight.add(&terms);
+            charges.push(Charge {
+                key,
+                terms,
+                descriptor: 0,
+                role: Role::Shadow,
+                rule: self.rule,
+                on_store_failure: FailureMode::Allow,
+            });
+        }
+    }
+
+    pub(super) fn owes(&self) -> bool {
+        self.owed.any() || !self.give_backs.is_empty()
+    }
+
+    pub(super) fn is_settled(&self) -> bool {
+        !self.owes() && !self.in_flight.any()
+    }
+
+    /// Makes a refund wait its full time again, since no other replica can have settled yet either.
+    pub(super) fn postpone_refund(&mut self, now: Micros) {
+        self.refund_due = now + REFUNDS_WAIT_FOR;
+    }
+
+    pub(super) fn is_due(&self, now: Micros) -> bool {
+        self.owed.refund == 0 || now >= self.refund_due
+    }
+
+    /// A tab is kept for as long as anything on it could still count.
+    pub(super) fn keep(&self, now: Micros) -> Keep {
+        let store_time = self.skew.store_time(now);
+        let mut lasts = self.estimate.empty_after(&self.limit, store_time);
+        if self.owed.refund > 0 || self.in_flight.refund > 0 {
+            let lapses = self.estimate.refundable_until(&self.limit, store_time);
+            lasts = lasts.max(lapses.saturating_sub(store_time));
+        }
+        for (_, charged) in &self.give_backs {
+            lasts = lasts.max(charged.reset_after(&self.limit, store_time));
+        }
+        Keep::new(lasts, self.usage_at_stake(), &self.limit, self.rule)
+    }
+}
+
+impl Units {
+    /// The number that an action counts toward. A give-back has none.
+    fn of(&mut self, action: Action) -> Option<&mut u64> {
+        match action {
+            Action::Spend | Action::Record(_) => Some(&mut self.usage),
+            Action::Refund => Some(&mut self.refund),
+            Action::GiveBack(_) => None,
+        }
+    }
+
+    fn add(&mut self, terms: &Terms) {
+        if let Some(units) = self.of(terms.action) {
+            *units = units.saturating_add(terms.cost);
+        }
+    }
+
+    fn any(&self) -> bool {
+        self.usage > 0 || self.refund > 0
+    }
+}

@@ -1,0 +1,94 @@
+//! What an error that Redis answers a script call with means for the call, and for the node.
+
+use std::sync::atomic::Ordering;
+
+use redis::{ErrorKind, RedisError};
+
+use super::address::{Node, Topology};
+use super::backend::Backend;
+use super::ticket::Reply;
+use crate::model::throttle::warn_throttled;
+
+pub(super) enum Meaning {
+    /// The call did not run, since the server lacks the script.
+    ScriptUnknown,
+    /// The script found a value that it cannot read, deleted it, and did nothing else.
+    ValueDeleted,
+    /// The call did not run, and its requests get this reply.
+    TurnedAway(Reply),
+    /// The call did not run, and no other will until the node is connected to afresh.
+    NodeUnfit,
+    /// The script may have written some of its counters before it failed.
+    MayHaveRun,
+}
+
+/// Also counts and logs the error, and has the layout checked if that is in doubt.
+pub(super) fn interpret(error: &RedisError, backend: &Backend, node: &Node) -> Meaning {
+    let turned_away = Meaning::TurnedAway;
+    match (
+        error.code().unwrap_or_default(),
+        redirect_target(error, node),
+    ) {
+        ("NOSCRIPT", _) => Meaning::ScriptUnknown,
+        ("UNREADABLE", _) => {
+            count_error(error);
+            warn_throttled!(%node, "a counter in Redis held something unreadable, and starts afresh");
+            Meaning::ValueDeleted
+        }
+        ("MOVED", _) if backend.url.topology != Topology::Cluster => {
+            count_error(error);
+            warn_throttled!(%node, "this Redis is part of a cluster; its URL must start with redis+cluster://");
+            turned_away(Reply::NotRun)
+        }
+        ("MOVED", Some(target)) => {
+            backend.layout_in_doubt.notify_one();
+            turned_away(Reply::Moved(target))
+        }
+        ("ASK", Some(target)) => turned_away(Reply::Ask(target)),
+        ("TRYAGAIN", _) => turned_away(Reply::Scattered),
+        ("CROSSSLOT", _) => {
+            backend.sharded.store(true, Ordering::Relaxed);
+            turned_away(Reply::Scattered)
+        }
+        ("READONLY" | "LOADING" | "MASTERDOWN" | "NOAUTH" | "BUSY", _) => Meaning::NodeUnfit,
+        (code, _) => {
+            if code == "CLUSTERDOWN" {
+                backend.layout_in_doubt.notify_one();
+            }
+            count_error(error);
+            warn_throttled!(%node, %error, "Redis refused a call; answering by the failure mode");
+            // Redis gives these before a script starts, or at its first write.
+            let did_not_run = matches!(
+                code,
+                "OOM" | "CLUSTERDOWN" | "NOPERM" | "NOREPLICAS" | "MISCONF"
+            );
+            if did_not_run {
+                turned_away(Reply::NotRun)
+            } else {
+                Meaning::MayHaveRun
+            }
+        }
+    }
+}
+
+fn redirect_target(error: &RedisError, node: &Node) -> Option<Node> {
+    let (address, _slot) = error.redirect_node()?;
+    let (host, port) = address.rsplit_once(':')?;
+    Some(node.neighbour(host, port.parse().ok()?))
+}
+
+pub(super) fn count_error(error: &RedisError) {
+    let kind = match error.code() {
+        Some("OOM") => "out_of_memory",
+        Some("UNREADABLE") => "unreadable_value",
+        Some("READONLY") => "read_only",
+        Some("LOADING") => "loading",
+        Some("CLUSTERDOWN" | "MASTERDOWN") => "cluster_down",
+        Some("NOAUTH" | "NOPERM" | "WRONGPASS") => "access",
+        _ if error.kind() == ErrorKind::AuthenticationFailed => "access",
+        _ if error.is_timeout() => "timeout",
+        _ if error.is_io_error() => "connection",
+        _ => "other",
+    };
+    metrics::counter!("penstock_redis_errors_total", "kind" => kind).increment(1);
+}

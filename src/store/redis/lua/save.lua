@@ -1,0 +1,34 @@
+-- Writes each counter that has changed, once, and returns the reply.
+
+local LATEST_EXPIRY = now + 100 * 365 * 86400e6
+-- Turning a number into text costs as much as a decision, so expiries are whole seconds, and the
+-- text of each is remembered.
+local expiry_texts = {}
+
+for counter = 1, #keys do
+  local at = empty_at[counter]
+  local is_log = at == CHANGED_LOG
+  if is_log then
+    at = algorithms[LOG].save(stored[counter])
+  end
+  if at == 0 then
+    call('DEL', keys[counter])
+  elseif at then
+    local expiry = (at < LATEST_EXPIRY and at or LATEST_EXPIRY) + expiry_shift_us
+    local second = expiry / 1e6 + 1
+    second = second - second % 1
+    local expiry_ms = expiry_texts[second] or string.format('%d000', second)
+    expiry_texts[second] = expiry_ms
+    if is_log then
+      call('PEXPIREAT', keys[counter], expiry_ms)
+    else
+      call('SET', keys[counter], stored[counter], 'PXAT', expiry_ms)
+    end
+  end
+end
+
+if exceptions then
+  replied = replied + 1
+  reply[replied] = table.concat(exceptions)
+end
+return table.concat(reply, '', 1, replied)
