@@ -53,6 +53,7 @@ groups:
 
       - alert: PenstockUsageLost
         expr: sum by (namespace, job, cause) (increase(penstock_lost_usage_total{job="penstock"}[10m])) > 0
+        for: 2m
         labels: {severity: warning}
         annotations:
           summary: "Usage may be missing from Redis, for the cause {{ $labels.cause }}."
