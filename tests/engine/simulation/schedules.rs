@@ -405,6 +405,16 @@ impl Run {
         Ok(())
     }
 
+    /// A request is spent on all of its counters or on none, whoever decided each of them.
+    fn requests_are_whole(&self) -> Result<(), String> {
+        for Answered { readings, .. } in &self.answers {
+            let all_fit = readings.iter().all(|reading| reading.fits);
+            let is_whole = readings.iter().all(|reading| reading.spent == all_fit);
+            ensure!(is_whole, "spent in part: {readings:?}");
+        }
+        Ok(())
+    }
+
     fn losses_are_counted(&self, exchanges: &[Exchange]) -> Result<(), String> {
         let lost = exchanges
             .iter()
@@ -434,6 +444,7 @@ fn check(seed: u64, fault: Fault) -> Result<Vec<Exchange>, String> {
             run.each_takes_only_its_share(&exchanges, counter)?;
             run.usage_is_what_was_admitted(&exchanges, counter)?;
         }
+        run.requests_are_whole()?;
         run.losses_are_counted(&exchanges)?;
         Ok(exchanges)
     })
