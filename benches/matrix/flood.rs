@@ -3,6 +3,7 @@
 //! `penstock bench` costs as much for a call as the service does, so it cannot overload a service
 //! that shares its cores. This costs a small part of that, and never waits for an answer.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
@@ -18,6 +19,8 @@ use tokio::time::{Instant, sleep_until};
 /// Envoy's default.
 pub const TIMEOUT: Duration = Duration::from_millis(20);
 
+/// The service allows so many calls at once on a connection. Further ones are never sent.
+const MOST_STREAMS: usize = 10_000;
 const FRAME_HEAD_BYTES: usize = 9;
 const DATA: u8 = 0;
 const HEADERS: u8 = 1;
@@ -56,6 +59,13 @@ impl Call {
     }
 }
 
+/// How many calls of one connection have no answer yet, and how many were left out.
+#[derive(Default)]
+struct Open {
+    streams: Cell<usize>,
+    unsent: Cell<usize>,
+}
+
 impl Flood {
     pub fn new(rate: f64, seconds: f64) -> Self {
         Self {
@@ -67,7 +77,7 @@ impl Flood {
         }
     }
 
-    /// Returns when every call has its answer.
+    /// Returns when every call that was sent has its answer.
     pub fn run(self, address: &str) -> Vec<Call> {
         let mut runtime = tokio::runtime::Builder::new_current_thread();
         runtime.enable_all().build().unwrap().block_on(async {
@@ -78,9 +88,10 @@ impl Flood {
                     .step_by(self.connections)
                     .take_while(|number| self.due(*number).as_secs_f64() < self.seconds)
                     .collect();
-                let sending = self.send(writer, &numbers, start);
-                let (_writer, calls) = tokio::join!(sending, self.receive(reader, &numbers, start));
-                calls
+                let open = Open::default();
+                let sending = self.send(writer, &numbers, start, &open);
+                let receiving = self.receive(reader, &numbers, start, &open);
+                tokio::join!(sending, receiving).1
             };
             let calls = join_all(connections.into_iter().enumerate().map(on_one)).await;
             calls.concat()
@@ -97,6 +108,7 @@ impl Flood {
         mut writer: OwnedWriteHalf,
         numbers: &[usize],
         start: Instant,
+        open: &Open,
     ) -> OwnedWriteHalf {
         let (first_headers, later_headers) = header_blocks(self.timeout);
         let (mut message, digits) = message();
@@ -110,6 +122,12 @@ impl Flood {
                 sleep_until(due).await;
                 now = Instant::now();
             }
+            // The last call always goes, so that an answer ends the receiving.
+            if open.streams.get() >= MOST_STREAMS - 1 && index + 1 < numbers.len() {
+                open.unsent.update(|unsent| unsent + 1);
+                continue;
+            }
+            open.streams.update(|streams| streams + 1);
             let mut caller = number % self.callers;
             for digit in message[digits.clone()].iter_mut().rev() {
                 *digit = b"0123456789"[caller % 10];
@@ -133,6 +151,7 @@ impl Flood {
         mut reader: OwnedReadHalf,
         numbers: &[usize],
         start: Instant,
+        open: &Open,
     ) -> Vec<Call> {
         let call = |number: &usize| Call {
             due: self.due(*number),
@@ -141,7 +160,7 @@ impl Flood {
         let mut calls: Vec<_> = numbers.iter().map(call).collect();
         let mut unanswered = calls.len();
         let mut input = BytesMut::new();
-        while unanswered > 0 {
+        while unanswered > open.unsent.get() {
             input.reserve(1 << 16);
             assert!(reader.read_buf(&mut input).await.unwrap() > 0, "closed");
             let now = start.elapsed();
@@ -152,6 +171,7 @@ impl Flood {
                 if kind == RESET || (kind == HEADERS && flags & END_STREAM != 0) {
                     call.answered = now;
                     unanswered -= 1;
+                    open.streams.update(|streams| streams - 1);
                 }
             }
         }

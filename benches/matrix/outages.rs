@@ -13,6 +13,15 @@ use crate::{Matrix, median, rounded, row, table};
 /// Nothing drains from this limit, so all that is admitted has to be recorded.
 const QUOTA: &str = "{unit: year, requests_per_unit: 1000000}";
 
+const FOUR_LIMITS: &str = "domain: bench
+descriptors:
+  - key: user
+    rate_limits:
+      - {unit: hour, requests_per_unit: 1, burst: 1000000}
+      - {unit: day, requests_per_unit: 1, burst: 1000000}
+      - {unit: week, requests_per_unit: 1, burst: 1000000}
+      - {unit: year, requests_per_unit: 1, burst: 1000000}";
+
 fn percent(calls: &[Call], test: fn(&Call) -> bool) -> f64 {
     100.0 * calls.iter().filter(|call| test(call)).count() as f64 / calls.len() as f64
 }
@@ -109,24 +118,28 @@ fn one_outage(flood: Flood, signal: Signal, seconds_away: u32) -> [f64; 5] {
 pub fn overload(matrix: &Matrix) {
     let note = "Four connections flood for 5 s with a 20 ms deadline, while a quiet one makes 500 \
         calls a second. The capacity is the rate at which the same calls are decided with no \
-        deadline. The flood never slows down or cancels a call, and the time that one waits to be \
-        sent counts.";
+        deadline. The flood never slows down or cancels a call, but leaves one out while 10,000 \
+        are open on its connection. Where Redis is the bottleneck, each call has four limits.";
     let columns = [
         "Bottleneck",
         "Times the capacity",
         "Offered/s",
         "Flood decided in time (%)",
-        "Flood shed (%)",
+        "Flood shed or left out (%)",
         "Flood decided without Redis (%)",
         "Quiet decided in time (%)",
         "Backlog gone after (s)",
     ];
     table("Overload", note, &[&columns]);
-    for (bottleneck, store) in [
-        ("The machine's cores", Store::Redis),
-        ("Redis, 4 ms away", Store::DistantRedis(4)),
+    for (bottleneck, store, policy) in [
+        ("The machine's cores", Store::Redis, with_user_limit(ROOMY)),
+        (
+            "Redis, 4 ms away",
+            Store::DistantRedis(4),
+            FOUR_LIMITS.to_owned(),
+        ),
     ] {
-        let stage = || Stage::penstock(store, &with_user_limit(ROOMY), &[]);
+        let stage = || Stage::penstock(store, &policy, &[]);
         let capacity = median((0..matrix.runs).map(|_| capacity_of(&stage())));
         for times in [1.25, 2.0] {
             let rate = times * capacity;
@@ -140,13 +153,13 @@ fn capacity_of(stage: &Stage) -> f64 {
     // The store's own timeout runs from a call's arrival, so a short burst stays within it.
     let burst = Flood {
         timeout: Duration::from_secs(3_600),
-        ..Flood::new(1e7, 0.003)
+        ..Flood::new(1e7, 0.001)
     };
     let rate = |_| {
         let calls = burst.run(&stage.replicas[0].grpc);
         calls.len() as f64 / last_answer(&calls)
     };
-    let capacity = median((0..9).map(rate));
+    let capacity = median((0..25).map(rate));
     assert_eq!(stage.metric("penstock_degraded_answers_total"), 0.0);
     capacity
 }

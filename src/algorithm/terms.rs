@@ -115,7 +115,7 @@ impl Terms {
         counter.bucket().time_to(&self.limit, self.cost)
     }
 
-    /// How far the request's turn in a leaky bucket lies beyond what its caller will wait.
+    /// How far the request's turn in a leaky bucket lies beyond what its client will wait.
     fn turn_overdue_by(&self, counter: Snapshot, now: Micros) -> Micros {
         let Some(max_delay) = self.max_delay.filter(|_| self.takes_a_turn()) else {
             return 0;

@@ -41,7 +41,7 @@ pub struct DescriptorStatus {
     pub current_limit: Option<CurrentLimit>,
     #[serde(skip_serializing_if = "is_zero")]
     pub limit_remaining: u32,
-    /// It is in whole seconds. Envoy cuts off a fraction, which would send clients back too early.
+    /// It is in whole seconds. Envoy cuts off a fraction, which would send callers back too early.
     #[serde(
         skip_serializing_if = "Option::is_none",
         serialize_with = "as_duration"

@@ -13,8 +13,8 @@ use super::plan::Plan;
 use super::request::Request;
 use super::timeouts::Timing;
 use super::verdict::{Refusal, Undecided, Verdict};
+use crate::model::FailureMode;
 use crate::model::clock::micros;
-use crate::model::{FailureMode, Role};
 use crate::store::{Charge, Charges, DecidedBy, Reading, Store, ThreadStore};
 
 /// One thread's way to decide.
@@ -67,6 +67,7 @@ impl Limiter {
 
         let patience = timing.patience();
         let mut plan = Plan::new(&in_force.policy, request, settings.quota_mode);
+        plan.excuse_unenforced(settings.shadow_mode);
         let _may_be_held = self.allow_hold(&mut plan, patience);
         let patience = patience.unwrap_or(Duration::MAX);
         let deadline = timing.arrived + patience.min(settings.store_timeout);
@@ -96,20 +97,9 @@ impl Limiter {
             .iter()
             .any(|reading| reading.decided_by != DecidedBy::Store)
         {
-            let deciders = plan.charges.iter().zip(readings).map(|(charge, reading)| {
-                let is_enforced = charge.role != Role::Shadow && !shadow_mode;
-                match reading.decided_by {
-                    // A limit that may not refuse a call may not fail it either.
-                    DecidedBy::FailureMode(FailureMode::Error) if !is_enforced => {
-                        DecidedBy::FailureMode(FailureMode::Allow)
-                    }
-                    other => other,
-                }
-            });
+            let mut deciders = readings.iter().map(|reading| reading.decided_by);
             self.engine.meters.count_deciders(deciders.clone());
-            let wants_error = deciders
-                .clone()
-                .any(|by| by == DecidedBy::FailureMode(FailureMode::Error));
+            let wants_error = deciders.any(|by| by == DecidedBy::FailureMode(FailureMode::Error));
             // Envoy lets a failed call through, so a refusal that is certain comes first.
             if wants_error && decision.is_admitted() {
                 self.count_call(CallResult::Error);

@@ -6,8 +6,8 @@ use smallvec::SmallVec;
 use super::costing::Costing;
 use super::request::{Descriptor, Request};
 use crate::algorithm::Period;
-use crate::model::Role;
 use crate::model::clock::Micros;
+use crate::model::{FailureMode, Role};
 use crate::policy::spec::{ChargeMode, CostKind};
 use crate::policy::{Defaults, Domain, Node, Path, Policy, Rule};
 use crate::store::{Charge, Charges, LimitId, RuleId};
@@ -91,13 +91,30 @@ impl<'a> Plan<'a> {
 
     /// Tells the leaky buckets how long the request can wait for its turn.
     pub(super) fn limit_delay(&mut self, max_delay: Option<Micros>) {
-        let mut charges = self.charges.to_vec();
-        for charge in charges
-            .iter_mut()
-            .filter(|charge| charge.terms.takes_a_turn())
-        {
-            charge.terms.max_delay = max_delay;
+        let takes_a_turn = |charge: &Charge| charge.terms.takes_a_turn();
+        self.change_charges(takes_a_turn, |charge| charge.terms.max_delay = max_delay);
+    }
+
+    /// A limit that may not refuse a call may not fail it either.
+    pub(super) fn excuse_unenforced(&mut self, shadow_mode: bool) {
+        let would_fail = |charge: &Charge| {
+            let is_unenforced = shadow_mode || charge.role == Role::Shadow;
+            is_unenforced && charge.on_store_failure == FailureMode::Error
+        };
+        self.change_charges(would_fail, |charge| {
+            charge.on_store_failure = FailureMode::Allow
+        });
+    }
+
+    fn change_charges(&mut self, which: impl Fn(&Charge) -> bool, change: impl Fn(&mut Charge)) {
+        if !self.charges.iter().any(&which) {
+            return;
         }
+        let mut charges = self.charges.to_vec();
+        charges
+            .iter_mut()
+            .filter(|charge| which(charge))
+            .for_each(change);
         self.charges = charges.into();
     }
 }

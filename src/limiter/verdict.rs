@@ -92,6 +92,7 @@ pub enum Undecided {
     StoreFailed,
     #[error("no policy has arrived yet")]
     NoPolicy,
-    #[error("the service is overloaded, and the call waited too long")]
+    /// The message is one word, since it is encoded for every call of a flood.
+    #[error("overloaded")]
     Shed,
 }

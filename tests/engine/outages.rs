@@ -499,3 +499,18 @@ async fn one_rules_flood_pushes_out_neither_the_sightings_nor_the_tabs_of_anothe
         assert_eq!(rig.used(customer).await, 2);
     }
 }
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn a_shadow_limit_whose_failure_mode_is_error_loses_no_usage() {
+    let redis = Redis::start();
+    let trial = "{key: trial, shadow_mode: true, rate_limit: {unit: month, requests_per_unit: 9, on_store_failure: error}}";
+    let fleet = fleet(1, &redis, &[trial]).await;
+    assert_eq!(in_turn(&fleet, 1, "trial").await, 1);
+    assert_eq!(
+        stalled(&redis, &fleet, in_turn(&fleet, 4, "trial")).await,
+        4
+    );
+    settle(&fleet).await;
+    assert_eq!(fleet[0].used("trial").await, 5);
+}

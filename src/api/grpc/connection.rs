@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use bytes::Bytes;
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use h2::RecvStream;
 use h2::server::SendResponse;
@@ -28,7 +29,7 @@ use crate::net::{BusyConnections, Connections, Handler, Intake, Rationed, Stream
 const MAX_STREAMS: u32 = 10_000;
 const STREAM_WINDOW: u32 = 1 << 20;
 const CONNECTION_WINDOW: u32 = 16 << 20;
-/// Envoy copies a client's `tracestate` into the call, and may be set to accept 8 MiB of headers.
+/// Envoy copies a caller's `tracestate` into the call, and may be set to accept 8 MiB of headers.
 const MAX_HEADER_BYTES: u32 = 16 << 20;
 
 /// The gRPC port of one thread.
@@ -153,8 +154,14 @@ impl GrpcApi {
         let arrived = shedder.intake.arrived();
         if let Some(request) = shortcut::read(&head.headers, &mut body) {
             let call = shedder.begin(&decider, &head.headers, &request, arrived);
+            let is_shed = call.is_shed;
             // Spawning copies a future several times, so this large one is boxed first.
-            tokio::spawn(Box::pin(shortcut::answer(decider, request, call, respond)));
+            let mut answer = Box::pin(shortcut::answer(decider, request, call, respond));
+            // A shed call seldom has anything to wait for, and then it is spared a task.
+            let is_answered = is_shed && answer.as_mut().now_or_never().is_some();
+            if !is_answered {
+                tokio::spawn(answer);
+            }
         } else {
             let call = http::Request::from_parts(head, body);
             let routes = self.routes.clone();

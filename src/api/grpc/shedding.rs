@@ -51,14 +51,14 @@ impl Shedder {
     /// A call is shed once its client has stopped waiting.
     ///
     /// Under lasting overload that alone would leave every other call at the very end of its time,
-    /// with none left for Redis or for the way back. So then a call is shed half-way. No more are
-    /// shed for that, since the thread decides as many either way; they only wait less.
+    /// with none left for Redis or for the way back. So then a call is shed after a quarter of it.
+    /// The thread decides as many calls either way, but those that it decides have waited less.
     fn sheds(&self, timing: Timing, now: Instant) -> bool {
         let Some(timeout) = timing.timeout else {
             return false;
         };
         let waited = now - timing.arrived;
-        if waited < timeout / 2 {
+        if waited < timeout / 4 {
             return false;
         }
         let mut last_shed = self.last_shed.lock();
@@ -77,7 +77,7 @@ mod tests {
     use crate::net::BusyConnections;
 
     #[test]
-    fn sheds_at_the_timeout_and_under_lasting_overload_half_way() {
+    fn sheds_at_the_timeout_and_under_lasting_overload_after_a_quarter() {
         let shedder = Shedder::new(Intake::new(BusyConnections::default()));
         let start = Instant::now();
         let sheds = |(arrived, now)| {
@@ -87,7 +87,7 @@ mod tests {
             };
             shedder.sheds(timing, start + Duration::from_millis(now))
         };
-        let calls = [(0, 19), (0, 20), (20, 29), (20, 30), (200, 219)];
+        let calls = [(0, 19), (0, 20), (20, 24), (20, 25), (200, 219)];
         assert_eq!(calls.map(sheds), [false, true, false, true, false]);
         assert!(!shedder.sheds(
             Timing {

@@ -30,14 +30,16 @@ pub struct Fallback<S> {
 }
 
 /// What the store had to say about some charges by their deadline.
-enum Reply {
-    InTime(Readings),
-    Late(BoxFuture<'static, Readings>),
+enum Awaited {
+    /// The store has decided them, or has said that it did not, or was never asked.
+    Ready(Readings),
+    /// It has yet to answer.
+    Pending(BoxFuture<'static, Readings>),
 }
 
 /// When a request was sent, by the knowledge's clock, and when it must be answered.
 #[derive(Clone, Copy)]
-struct Timing {
+struct Times {
     sent: Micros,
     deadline: Instant,
     /// The deadline had passed already, so the store is not asked.
@@ -50,27 +52,27 @@ impl<S: Store> Store for Fallback<S> {
             return Readings::new();
         };
         let now = Instant::now();
-        let timing = Timing {
+        let times = Times {
             sent: self.knowledge.clock.steady_at(now.into_std()),
             deadline,
             is_overdue: now >= deadline,
         };
-        if let Some(refusal) = flood::refuse(&self.knowledge, charges, timing.sent) {
+        if let Some(refusal) = flood::refuse(&self.knowledge, charges, times.sent) {
             return refusal;
         }
         // The rarer ways are boxed, which keeps the future of the usual one small.
         let shard = self.shard_of(first);
         if others.iter().any(|charge| self.shard_of(charge) != shard) {
-            return Box::pin(self.decide_in_parts(charges, timing)).await;
+            return Box::pin(self.decide_in_parts(charges, times)).await;
         }
-        match self.ask(charges, timing).await {
-            Reply::InTime(readings) if is_whole_decision(&readings) => readings,
+        match self.ask(charges, times).await {
+            Awaited::Ready(readings) if is_whole_decision(&readings) => readings,
             reply => {
                 let whole = Part {
                     charges: charges.clone(),
                     indices: (0..charges.len()).collect(),
                 };
-                Box::pin(self.complete(charges, vec![(whole, reply)], timing)).await
+                Box::pin(self.complete(charges, vec![(whole, reply)], times)).await
             }
         }
     }
@@ -95,12 +97,12 @@ impl<S: Store> Fallback<S> {
     }
 
     /// Sends the charges of one shard, and waits until the deadline.
-    async fn ask(&self, charges: &Charges, timing: Timing) -> Reply {
-        let Timing { sent, deadline, .. } = timing;
-        if timing.is_overdue {
-            return Reply::InTime(Reading::blanks(charges.len(), DecidedBy::Nobody));
+    async fn ask(&self, charges: &Charges, times: Times) -> Awaited {
+        let Times { sent, deadline, .. } = times;
+        if times.is_overdue {
+            return Awaited::Ready(Reading::blanks(charges.len(), DecidedBy::Nobody));
         }
-        // What is owed on these counters goes first, so that the store decides on the whole truth.
+        // What is owed on these counters goes first, so that the store decides with it in mind.
         if !self.knowledge.tabs.is_empty() && self.store.is_up(self.shard_of(&charges[0])) {
             settle(
                 &self.store,
@@ -119,24 +121,24 @@ impl<S: Store> Fallback<S> {
             waited = Box::pin(timeout(CATCHING_UP, &mut reply)).await;
         }
         let Ok(readings) = waited else {
-            return Reply::Late(reply);
+            return Awaited::Pending(reply);
         };
         let now = self.knowledge.now();
         for (charge, reading) in charges.iter().zip(&readings) {
             self.knowledge.learn(charge, reading, sent, now);
         }
-        Reply::InTime(readings)
+        Awaited::Ready(readings)
     }
 
     /// Asks each shard for its part at the same time.
-    async fn decide_in_parts(&self, charges: &Charges, timing: Timing) -> Readings {
+    async fn decide_in_parts(&self, charges: &Charges, times: Times) -> Readings {
         let parts = charges.split(|charge| self.shard_of(charge));
         let asked: Vec<_> = parts
             .iter()
-            .map(|part| self.ask(&part.charges, timing))
+            .map(|part| self.ask(&part.charges, times))
             .collect();
         let replies = join_all(asked).await;
-        self.complete(charges, parts.into_iter().zip(replies).collect(), timing)
+        self.complete(charges, parts.into_iter().zip(replies).collect(), times)
             .await
     }
 
@@ -144,12 +146,13 @@ impl<S: Store> Fallback<S> {
     async fn complete(
         &self,
         charges: &Charges,
-        replies: Vec<(Part, Reply)>,
-        timing: Timing,
+        replies: Vec<(Part, Awaited)>,
+        times: Times,
     ) -> Readings {
+        // What becomes of a part that is pending is unknown so far.
         let mut readings = Reading::blanks(charges.len(), DecidedBy::Unknown);
         for (part, reply) in &replies {
-            let Reply::InTime(of_part) = reply else {
+            let Awaited::Ready(of_part) = reply else {
                 continue;
             };
             for (index, reading) in part.indices.iter().zip(of_part) {
@@ -162,9 +165,9 @@ impl<S: Store> Fallback<S> {
         let mut give_backs = Vec::new();
         for (part, reply) in replies {
             match reply {
-                Reply::Late(reply) => self.reconcile_later(part, reply, &judgement, timing),
-                Reply::InTime(of_part) => {
-                    if self.reconcile_now(&part, &of_part, &judgement, timing) {
+                Awaited::Pending(reply) => self.reconcile_later(part, reply, &judgement, times),
+                Awaited::Ready(of_part) => {
+                    if self.reconcile_now(&part, &of_part, &judgement, times) {
                         let keys = part.charges.iter().map(|charge| charge.key);
                         give_backs.extend(settle(&self.store, &self.knowledge, keys));
                     }
@@ -176,7 +179,7 @@ impl<S: Store> Fallback<S> {
         }
         // The caller's next request may go to another replica, so its room should be back by then.
         if !give_backs.is_empty() {
-            let _ = timeout_at(timing.deadline, join_all(give_backs)).await;
+            let _ = timeout_at(times.deadline, join_all(give_backs)).await;
         }
         readings
     }
@@ -187,13 +190,13 @@ impl<S: Store> Fallback<S> {
         part: &Part,
         readings: &Readings,
         judgement: &Judgement,
-        timing: Timing,
+        times: Times,
     ) -> bool {
         let knowledge = &*self.knowledge;
         let mut gives_back = false;
         for ((charge, reading), &index) in part.charges.iter().zip(readings).zip(&part.indices) {
             if !is_from_store(reading) {
-                knowledge.reconcile(charge, judgement.is_on_tab[index], reading, timing.sent);
+                knowledge.reconcile(charge, judgement.is_on_tab[index], reading, times.sent);
                 continue;
             }
             let took_effect = charge.terms.takes_effect(reading.spent);
@@ -206,13 +209,13 @@ impl<S: Store> Fallback<S> {
         gives_back
     }
 
-    /// Goes on waiting for a reply that no caller waits for any more.
+    /// Goes on waiting for a reply that no call waits for any more.
     fn reconcile_later(
         &self,
         part: Part,
         reply: BoxFuture<'static, Readings>,
         judgement: &Judgement,
-        timing: Timing,
+        times: Times,
     ) {
         let is_on_tab: SmallVec<[bool; 16]> = part
             .indices
@@ -228,11 +231,11 @@ impl<S: Store> Fallback<S> {
         tokio::spawn(async move {
             let readings = reply.await;
             if readings.iter().all(is_from_store) {
-                knowledge.lateness.note(timing.sent, knowledge.now());
+                knowledge.lateness.note(times.sent, knowledge.now());
             }
             for ((charge, reading), is_on_tab) in part.charges.iter().zip(&readings).zip(is_on_tab)
             {
-                knowledge.reconcile(charge, is_on_tab, reading, timing.sent);
+                knowledge.reconcile(charge, is_on_tab, reading, times.sent);
             }
             knowledge.unanswered.fetch_sub(1, Ordering::Relaxed);
         });

@@ -24,7 +24,9 @@ const PATIENCE: Duration = Duration::from_millis(250);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_millis(300);
 
-/// Sends what is owed on counters of one shard, ahead of any request that is sent after this call.
+/// Sends what is owed on counters of one shard, ahead of this thread's later requests.
+///
+/// A request that goes on another connection can still overtake it, as another replica's can.
 ///
 /// The task takes in the reply however late it comes, and returns whether Redis recorded it all.
 pub(super) fn settle<S: Store>(

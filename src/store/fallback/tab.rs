@@ -42,7 +42,7 @@ pub(super) struct Tab {
     estimate: Counter,
     /// What Redis has yet to be sent.
     owed: Units,
-    /// What Redis has been sent, and has not answered.
+    /// What Redis may have been sent. Once its fate is known, it is either done with or owed.
     in_flight: Units,
     /// Costs that Redis charged for requests that were refused, each with the counter as it left
     /// it.
@@ -276,6 +276,7 @@ impl Tab {
                 key,
                 terms,
                 descriptor: 0,
+                // A shadow charge refuses nothing, so the others in its settlement go through.
                 role: Role::Shadow,
                 rule: self.rule,
                 on_store_failure: FailureMode::Allow,

@@ -1,4 +1,4 @@
-//! What an error that Redis answers a script call with means for the call, and for the node.
+//! What an error that Redis answers a script call with means for its requests and the node.
 
 use std::sync::atomic::Ordering;
 
@@ -10,13 +10,13 @@ use super::ticket::Reply;
 use crate::model::throttle::warn_throttled;
 
 pub(super) enum Meaning {
-    /// The call did not run, since the server lacks the script.
+    /// The script call did not run, since the server lacks the script.
     ScriptUnknown,
     /// The script found a value that it cannot read, deleted it, and did nothing else.
     ValueDeleted,
-    /// The call did not run, and its requests get this reply.
+    /// The script call did not run, and its requests get this reply.
     TurnedAway(Reply),
-    /// The call did not run, and no other will until the node is connected to afresh.
+    /// The script call did not run, and no other will until the node is connected to afresh.
     NodeUnfit,
     /// The script may have written some of its counters before it failed.
     MayHaveRun,

@@ -25,6 +25,7 @@ pub(super) struct Link {
     pub pool: Pool,
 }
 
+/// A batch, with the tickets that wait for it. A bare `call` in this file is always one of these.
 struct ScriptCall {
     tickets: Vec<Ticket>,
     batch: Batch,
@@ -46,7 +47,8 @@ pub(super) async fn run(link: &Link, tickets: Vec<Ticket>) -> RedisResult<()> {
     }
     let started = Instant::now();
     let mut calls = group(&link.backend, tickets);
-    // The first try names the script by its hash. Each further one ends a reason for trying again.
+    // The first try names the script by its hash. A further one follows only if the server lacked
+    // the script, which it then gets, or has deleted one more unreadable value. So this ends.
     let mut with_source = false;
     while !calls.is_empty() {
         calls = exchange(link, &mut connection, calls, with_source).await?;
@@ -63,7 +65,7 @@ fn pool_error(failure: bb8::RunError<RedisError>) -> RedisError {
     }
 }
 
-/// Sends the calls once, and returns those that must be sent again.
+/// Sends the script calls once, and returns those that must be sent again.
 async fn exchange(
     link: &Link,
     connection: &mut MultiplexedConnection,
@@ -106,7 +108,7 @@ async fn exchange(
             Meaning::MayHaveRun => drop(call.tickets),
         }
     }
-    // Delivering in a task lets the next round leave before these callers run, so that Redis does
+    // Delivering in a task lets the next round leave before these tickets' tasks run, so that Redis does
     // not idle meanwhile.
     let backend = link.backend.clone();
     tokio::spawn(async move {
@@ -122,7 +124,7 @@ async fn exchange(
     Err(error)
 }
 
-/// With `with_source`, the first call carries the script, and so loads it for the others.
+/// With `with_source`, the first script call carries the script, and so loads it for the others.
 fn pipeline_of(calls: &[ScriptCall], backend: &Backend, with_source: bool) -> Pipeline {
     let mut pipeline = Pipeline::with_capacity(calls.len());
     pipeline.ignore_errors();

@@ -46,6 +46,8 @@ impl RedisStore {
     }
 
     /// Sends the charges of each counter in a script call of their own.
+    ///
+    /// These parts cannot be withdrawn, so one that comes too late runs, and is given back.
     async fn decide_by_counter(&self, charges: &Charges) -> Readings {
         let parts = charges.split(|charge| charge.key);
         let sent: Vec<_> = parts
