@@ -28,6 +28,9 @@ const WORK_IN_HAND: usize = 1_024;
 /// How often a connection that may not read looks at its socket, and how exactly arrivals are
 /// known.
 const GLANCE_INTERVAL: Duration = Duration::from_millis(1);
+/// Work that takes longer than this is waiting for a Redis that has stalled. It costs the thread
+/// nothing, and must not keep later calls from being answered in time.
+const LONGEST_PAUSE: Duration = Duration::from_millis(5);
 
 /// How many of one thread's connections have work in hand.
 #[derive(Clone, Default)]
@@ -37,6 +40,9 @@ pub(crate) struct BusyConnections(Arc<AtomicUsize>);
 pub(crate) struct Intake {
     busy_connections: BusyConnections,
     work_in_hand: AtomicUsize,
+    /// How much of that, the oldest, no longer counts against its share.
+    work_excused: AtomicUsize,
+
     /// How much it has read since its task was last woken.
     read_this_turn: AtomicUsize,
     /// When the bytes that it read last had arrived, at the latest.
@@ -54,6 +60,7 @@ impl Intake {
         Arc::new(Self {
             busy_connections,
             work_in_hand: AtomicUsize::new(0),
+            work_excused: AtomicUsize::new(0),
             read_this_turn: AtomicUsize::new(0),
             arrived: Mutex::new(Instant::now()),
         })
@@ -85,25 +92,30 @@ impl Intake {
         }
     }
 
+    fn finish(&self, amount: usize) {
+        if self.work_in_hand.fetch_sub(amount, Ordering::Relaxed) == amount {
+            self.busy_connections.0.fetch_sub(1, Ordering::Relaxed);
+        }
+        let excused = self.work_excused.load(Ordering::Relaxed);
+        self.work_excused
+            .store(excused.saturating_sub(amount), Ordering::Relaxed);
+    }
+
     fn has_its_share(&self) -> bool {
-        let busy_connections = self.busy_connections.0.load(Ordering::Relaxed);
-        self.work_in_hand.load(Ordering::Relaxed) * busy_connections >= WORK_IN_HAND
+        let in_hand = self.work_in_hand.load(Ordering::Relaxed);
+        let counted = in_hand - self.work_excused.load(Ordering::Relaxed);
+        counted * self.busy_connections.0.load(Ordering::Relaxed) >= WORK_IN_HAND
+    }
+
+    fn excuse_work(&self) {
+        let in_hand = self.work_in_hand.load(Ordering::Relaxed);
+        self.work_excused.store(in_hand, Ordering::Relaxed);
     }
 }
 
 impl Drop for Work {
     fn drop(&mut self) {
-        if self
-            .intake
-            .work_in_hand
-            .fetch_sub(self.amount, Ordering::Relaxed)
-            == self.amount
-        {
-            self.intake
-                .busy_connections
-                .0
-                .fetch_sub(1, Ordering::Relaxed);
-        }
+        self.intake.finish(self.amount);
     }
 }
 
@@ -114,10 +126,17 @@ pub(crate) struct Rationed {
     bytes_read: u64,
     /// What was seen waiting in the socket, the oldest first.
     glances: VecDeque<Glance>,
-    pause: Option<Pin<Box<Sleep>>>,
+    pause: Option<Pause>,
+}
+
+/// A time in which a connection may not read.
+struct Pause {
+    began: Instant,
+    next_glance: Pin<Box<Sleep>>,
 }
 
 /// So many bytes had arrived by then.
+#[derive(Clone, Copy)]
 struct Glance {
     bytes_arrived: u64,
     at: Instant,
@@ -154,31 +173,27 @@ impl Rationed {
         }
     }
 
-    /// When the last byte that was read arrived: by the first glance that saw it, or else just now.
-    fn last_arrival(&mut self) -> Instant {
-        while self
-            .glances
-            .front()
-            .is_some_and(|glance| glance.bytes_arrived < self.bytes_read)
-        {
+    /// The glance that first saw the next byte to be read, if any has.
+    fn first_sight(&mut self) -> Option<Glance> {
+        while self.glances.front()?.bytes_arrived <= self.bytes_read {
             self.glances.pop_front();
         }
-        self.glances
-            .front()
-            .map_or_else(Instant::now, |glance| glance.at)
+        self.glances.front().copied()
     }
 
     /// Is ready once the connection has less than its share of the work in hand.
     fn poll_share(&mut self, context: &mut Context<'_>) -> Poll<()> {
         while self.intake.has_its_share() {
-            if self.pause.is_none() {
-                self.glance();
+            self.glance();
+            let pause = self.pause.get_or_insert_with(|| Pause {
+                began: Instant::now(),
+                next_glance: Box::pin(sleep(GLANCE_INTERVAL)),
+            });
+            ready!(pause.next_glance.as_mut().poll(context));
+            pause.next_glance.set(sleep(GLANCE_INTERVAL));
+            if pause.began.elapsed() >= LONGEST_PAUSE {
+                self.intake.excuse_work();
             }
-            let pause = self
-                .pause
-                .get_or_insert_with(|| Box::pin(sleep(GLANCE_INTERVAL)));
-            ready!(pause.as_mut().poll(context));
-            self.pause = None;
         }
         self.pause = None;
         Poll::Ready(())
@@ -197,19 +212,23 @@ impl AsyncRead for Rationed {
         }
         ready!(self.poll_share(context));
 
-        let room = ration_left.min(buffer.remaining());
+        // The calls of one turn are all dated alike, so it ends where later bytes begin.
+        let seen = self.first_sight();
+        let of_one_date = seen.map_or(u64::MAX, |seen| seen.bytes_arrived - self.bytes_read);
+        let turn_left = ration_left.min(of_one_date.try_into().unwrap_or(usize::MAX));
+        let room = turn_left.min(buffer.remaining());
         let mut ration = ReadBuf::new(buffer.initialize_unfilled_to(room));
         ready!(Pin::new(&mut self.stream).poll_read(context, &mut ration))?;
         let length = ration.filled().len();
         buffer.advance(length);
 
         self.bytes_read += length as u64;
-        self.intake
-            .read_this_turn
-            .fetch_add(length, Ordering::Relaxed);
-        let arrived = self.last_arrival();
-        *self.intake.arrived.lock() = arrived;
-        if length == ration_left {
+        *self.intake.arrived.lock() = seen.map_or_else(Instant::now, |seen| seen.at);
+        let read_this_turn = &self.intake.read_this_turn;
+        if length < turn_left {
+            read_this_turn.fetch_add(length, Ordering::Relaxed);
+        } else {
+            read_this_turn.store(RATION_BYTES, Ordering::Relaxed);
             self.glance();
             // The next turn comes after those of all the other tasks that are ready.
             context.waker().wake_by_ref();
@@ -245,5 +264,43 @@ impl AsyncWrite for Rationed {
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         Pin::new(&mut self.stream).poll_shutdown(context)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::os::unix::net::UnixStream;
+
+    use tokio::io::AsyncReadExt;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn work_that_is_stuck_stops_the_reading_only_briefly_and_bytes_keep_their_dates() {
+        let (mut client, server) = UnixStream::pair().unwrap();
+        server.set_nonblocking(true).unwrap();
+        let server = tokio::net::UnixStream::from_std(server).unwrap();
+        let intake = Intake::new(BusyConnections::default());
+        let mut stream = Rationed::new(Either::Right(server), intake.clone());
+        let _stuck = intake.take_on(WORK_IN_HAND);
+        let start = Instant::now();
+
+        let writing = async {
+            client.write_all(b"early").unwrap();
+            sleep(Duration::from_millis(3)).await;
+            client.write_all(b"later on").unwrap();
+        };
+        let reading = async {
+            let mut turns = Vec::new();
+            for _ in 0..2 {
+                let length = intake.take_turns(stream.read(&mut [0; 64])).await.unwrap();
+                turns.push((length, (intake.arrived() - start).as_millis()));
+            }
+            turns
+        };
+        let ((), turns) = tokio::join!(biased; writing, reading);
+        assert_eq!(turns, [(5, 0), (8, 3)]);
+        assert_eq!(start.elapsed(), LONGEST_PAUSE);
     }
 }

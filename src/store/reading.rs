@@ -62,7 +62,7 @@ impl Reading {
     pub fn retry_after(&self, terms: &Terms) -> Micros {
         match self.snapshot {
             Some(counter) if terms.needs_room() => terms.retry_after(counter, self.now),
-            // Under the failure mode `deny`, nobody knows when Redis will be back.
+            // It was refused for want of Redis, and nobody knows when that will be back.
             None if !self.fits => SECOND,
             _ => 0,
         }

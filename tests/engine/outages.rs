@@ -351,10 +351,10 @@ async fn each_replica_admits_its_share_of_what_was_left_and_of_the_refill() {
             "{algorithm}: a third of 31, rounded up, and of 60"
         );
 
-        let wait = retry_after(&rig.ask(&["user=unseen"]).await);
-        rig.advance(wait - 1);
-        assert_eq!(rig.passing(1, &["user=unseen"]).await, 0, "{algorithm}");
-        rig.advance(1);
+        assert_eq!(retry_after(&rig.ask(&["user=unseen"]).await), SECOND);
+        while !rig.passes(costing("user=unseen", 0)).await {
+            rig.advance(SECOND);
+        }
         let mut passed = 0;
         for _ in 0..600 {
             passed += rig.passing(2, &["user=unseen"]).await;
@@ -513,4 +513,44 @@ async fn a_shadow_limit_whose_failure_mode_is_error_loses_no_usage() {
     );
     settle(&fleet).await;
     assert_eq!(fleet[0].used("trial").await, 5);
+}
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn a_check_does_not_overtake_a_report_that_a_full_redis_keeps_refusing() {
+    let redis = Redis::start();
+    let fleet = fleet(1, &redis, &[QUOTA]).await;
+    redis.run("CONFIG SET maxmemory 1");
+    fleet[0].send([costing("quota", 5_000)]).await;
+    let checks = async {
+        for _ in 0..300 {
+            assert!(!fleet[0].passes(costing("quota", 0)).await);
+            tokio::task::yield_now().await;
+        }
+        redis.run("CONFIG SET maxmemory 0");
+    };
+    tokio::join!(checks, settle(&fleet));
+    assert_eq!(fleet[0].used("quota").await, 5_000);
+}
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn usage_from_before_a_limit_was_lowered_does_not_cut_its_counters_life_short() {
+    let rule =
+        |count| format!("{{key: user, rate_limit: {{unit: hour, requests_per_unit: {count}}}}}");
+    let redis = Redis::start();
+    let fleet = fleet(2, &redis, &[&rule(3_600)]).await;
+    redis.run("CONFIG SET maxmemory 1");
+    assert_eq!(fleet[0].passing(4, &["user"]).await, 4);
+    redis.run("CONFIG SET maxmemory 0");
+    fleet[1].reload(&[&rule(10)]);
+    assert_eq!(fleet[1].passing(5, &["user"]).await, 5);
+    let expiry = || {
+        redis
+            .try_query::<u64>(redis::cmd("PEXPIRETIME").arg(&redis.keys()[0]))
+            .unwrap()
+    };
+    let before = expiry();
+    settle(&fleet).await;
+    assert_eq!((fleet[1].used("user").await, expiry()), (9, before));
 }

@@ -311,3 +311,23 @@ async fn through_envoy_somebody_elses_stall_locks_nobody_out() {
     }
     assert!(penstock.degraded().await >= 8.0);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Redis"]
+async fn a_redis_that_is_read_only_is_not_said_to_be_back() {
+    let redis = Redis::start();
+    let penstock = Penstock::serve(&yearly(1_000), &[("REDIS", &redis.url())]);
+    assert!(penstock.passes("user", "a").await);
+    redis.run(&format!("REPLICAOF 127.0.0.1 {}", free_port()));
+    assert!(penstock.passes("user", "a").await);
+    eventually("it has been tried again a few times", async || {
+        penstock
+            .metric("penstock_redis_errors_total", &[r#"kind="read_only""#])
+            .await
+            >= 8.0
+    })
+    .await;
+    assert!(!penstock.process.log().contains("Redis is back"));
+    redis.run("REPLICAOF NO ONE");
+    penstock.process.wait_for_log("Redis is back");
+}

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use bytes::Bytes;
-use futures_util::FutureExt;
+
 use futures_util::future::BoxFuture;
 use h2::RecvStream;
 use h2::server::SendResponse;
@@ -154,14 +154,8 @@ impl GrpcApi {
         let arrived = shedder.intake.arrived();
         if let Some(request) = shortcut::read(&head.headers, &mut body) {
             let call = shedder.begin(&decider, &head.headers, &request, arrived);
-            let is_shed = call.is_shed;
             // Spawning copies a future several times, so this large one is boxed first.
-            let mut answer = Box::pin(shortcut::answer(decider, request, call, respond));
-            // A shed call seldom has anything to wait for, and then it is spared a task.
-            let is_answered = is_shed && answer.as_mut().now_or_never().is_some();
-            if !is_answered {
-                tokio::spawn(answer);
-            }
+            tokio::spawn(Box::pin(shortcut::answer(decider, request, call, respond)));
         } else {
             let call = http::Request::from_parts(head, body);
             let routes = self.routes.clone();

@@ -3,7 +3,7 @@
 use smallvec::{SmallVec, smallvec};
 
 use super::knowledge::Knowledge;
-use super::tab::Tab;
+use super::tab::{Item, Tab};
 use crate::algorithm::Admission;
 use crate::model::FailureMode;
 use crate::model::clock::Micros;
@@ -11,11 +11,13 @@ use crate::store::charge::Charge;
 use crate::store::reading::{DecidedBy, Reading};
 use crate::store::table::Section;
 
+pub(super) type Items = SmallVec<[Option<Item>; 4]>;
+
 /// The decision on a whole request.
 pub(super) struct Judgement {
     pub admission: Admission,
-    /// For each charge, whether it was decided here and took effect, and so went on its tab.
-    pub is_on_tab: SmallVec<[bool; 16]>,
+    /// For each charge that was decided here and took effect, what it put on its tab.
+    pub items: Items,
 }
 
 /// Fills in every reading that is not Redis's own, in one atomic step among this replica's threads.
@@ -41,7 +43,7 @@ pub(super) fn judge(
         .zip(&*readings)
         .map(|(charge, reading)| charge.vote(reading.fits));
     let admission = Admission::of(votes);
-    let mut is_on_tab: SmallVec<_> = smallvec![false; charges.len()];
+    let mut items: Items = smallvec![None; charges.len()];
     for &index in &undecided {
         let charge = &charges[index];
         let reading = &mut readings[index];
@@ -49,19 +51,16 @@ pub(super) fn judge(
         reading.spent = admission.spends(index) && charge.on_store_failure != FailureMode::Error;
         if charge.terms.takes_effect(reading.spent) {
             let section = tabs.section(charge.key);
-            let after =
+            let (item, after) =
                 knowledge.on_tab(section, charge, now, |tab| tab.take_on(&charge.terms, now));
             reading.snapshot = reading.snapshot.and(Some(after));
-            is_on_tab[index] = true;
+            items[index] = Some(item);
         }
         if !reading.fits {
             tabs.section(charge.key).note_refusal(charge.key);
         }
     }
-    Judgement {
-        admission,
-        is_on_tab,
-    }
+    Judgement { admission, items }
 }
 
 /// Says whether the charge fits, and changes nothing.
@@ -84,12 +83,22 @@ fn by_failure_mode(
                 Some(tab) => tab.look(terms, now),
                 None => knowledge.new_tab(charge).look(terms, now),
             };
+            let fits = terms.fit(estimate, store_time);
+            // If only this replica's share is spent, the wait is for Redis, and nobody knows it.
+            let knows_the_wait =
+                fits || knowledge.fleet.size() == 1 || was_seen_full(knowledge, charge, now);
             Reading {
-                fits: terms.fit(estimate, store_time),
-                snapshot: Some(estimate),
+                fits,
+                snapshot: knows_the_wait.then_some(estimate),
                 now: store_time,
                 ..passes
             }
         }
     }
+}
+
+/// Whether the charge would not fit even if nobody had used its counter since the last sighting.
+fn was_seen_full(knowledge: &Knowledge, charge: &Charge, now: Micros) -> bool {
+    let (seen, store_time) = knowledge.new_tab(charge).look(&charge.terms, now);
+    !charge.terms.fit(seen, store_time)
 }

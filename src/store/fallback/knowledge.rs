@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use super::fleet::Fleet;
 use super::lateness::Lateness;
 use super::sighting::{FRESH_FOR, Sighting, Skew};
-use super::tab::Tab;
+use super::tab::{Item, Tab};
 use crate::algorithm::{Action, Counter};
 use crate::model::Role;
 use crate::model::clock::{Clock, Micros, SECOND};
@@ -155,11 +155,11 @@ impl Knowledge {
 
     /// Squares what this replica decided about a charge with what became of it in Redis.
     ///
-    /// `is_on_tab` says that the charge took effect here. Otherwise it must leave no trace there.
+    /// The charge has an `item` if it took effect here. Otherwise it must leave no trace there.
     pub(super) fn reconcile(
         &self,
         charge: &Charge,
-        is_on_tab: bool,
+        item: Option<Item>,
         reading: &Reading,
         sent: Micros,
     ) {
@@ -173,16 +173,19 @@ impl Knowledge {
         if is_unknown {
             self.count_lost(charge);
         }
-        if is_on_tab {
+        if let Some(item) = item {
             // A tab that has gone has been reset or evicted, or has nothing left that counts.
             change_tab(&mut tabs, *key, now, |tab| {
                 tab.land(terms);
                 // What may have run is never sent again.
                 if !took_effect_there && !is_unknown {
-                    tab.owe(terms, now);
+                    tab.owe_item(terms, item, now);
                 }
             });
-        } else if took_effect_there {
+        }
+        // A stall can carry a charge into the next window, which it is no part of.
+        let is_misplaced = |item: Item| terms.needs_room() && reading.now >= item.lapses;
+        if took_effect_there && item.is_none_or(is_misplaced) {
             self.give_back_on(&mut tabs, charge, reading, now);
         }
         if let Some(sighting) = sighting {
@@ -209,6 +212,13 @@ impl Knowledge {
         }
     }
 
+    pub(super) fn is_being_recorded(&self, key: CounterKey) -> bool {
+        self.tabs
+            .lock(key)
+            .get(key)
+            .is_some_and(|tab| tab.is_being_recorded)
+    }
+
     /// The charges that tell Redis what is owed on these counters. Those of one stand together.
     pub(super) fn take_owed(&self, keys: impl IntoIterator<Item = CounterKey>) -> Vec<Charge> {
         let now = self.now();
@@ -216,7 +226,7 @@ impl Knowledge {
         for key in keys {
             let mut tabs = self.tabs.lock(key);
             tabs.update(key, |tab| {
-                if tab.owes() {
+                if tab.is_due(now) {
                     tab.settle_into(key, &mut charges, now);
                 }
             });
@@ -238,7 +248,8 @@ impl Knowledge {
         let mut tabs = self.tabs.lock(last.key);
         let sighting = self.keep_sighting(last, reading, sent, now);
         tabs.update(last.key, |tab| {
-            charges.iter().for_each(|charge| tab.land(&charge.terms))
+            tab.is_being_recorded = false;
+            charges.iter().for_each(|charge| tab.land(&charge.terms));
         });
         if reading.decided_by == DecidedBy::Nobody {
             // The tab has been closed meanwhile if give-backs were all that it had.

@@ -5,11 +5,10 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::future::{BoxFuture, join_all};
-use smallvec::SmallVec;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::flood;
-use super::judge::{Judgement, judge};
+use super::judge::{Items, Judgement, judge};
 use super::knowledge::Knowledge;
 use super::settle::settle;
 use crate::model::clock::Micros;
@@ -22,6 +21,8 @@ use crate::store::reading::{DecidedBy, Reading, Readings};
 const OVERSLEPT_FROM: Duration = Duration::from_millis(10);
 /// After that, a reply that has been waiting in its socket gets this long to be read.
 const CATCHING_UP: Duration = Duration::from_millis(2);
+/// How long a call waits for a settlement of its counter that has left already.
+const LONGEST_WAIT_FOR_USAGE: Duration = Duration::from_millis(20);
 
 /// A store that always answers in time, made of one that may not. It takes charges of any shards.
 pub struct Fallback<S> {
@@ -102,13 +103,9 @@ impl<S: Store> Fallback<S> {
         if times.is_overdue {
             return Awaited::Ready(Reading::blanks(charges.len(), DecidedBy::Nobody));
         }
-        // What is owed on these counters goes first, so that the store decides with it in mind.
+
         if !self.knowledge.tabs.is_empty() && self.store.is_up(self.shard_of(&charges[0])) {
-            settle(
-                &self.store,
-                &self.knowledge,
-                charges.iter().map(|charge| charge.key),
-            );
+            Box::pin(self.settle_first(charges, deadline)).await;
         }
         // The future owns what it needs, so that it can outlive this call.
         let mut reply = Box::pin({
@@ -128,6 +125,20 @@ impl<S: Store> Fallback<S> {
             self.knowledge.learn(charge, reading, sent, now);
         }
         Awaited::Ready(readings)
+    }
+
+    /// Sends what is owed on these counters, so that the store decides with it in mind.
+    ///
+    /// Usage that is on its way already may be on another connection, or may come back refused. So
+    /// that gets a moment to arrive.
+    async fn settle_first(&self, charges: &Charges, deadline: Instant) {
+        let keys = || charges.iter().map(|charge| charge.key);
+        let now = Instant::now();
+        let gives_up = now + LONGEST_WAIT_FOR_USAGE.min((deadline - now) / 4);
+        while keys().any(|key| self.knowledge.is_being_recorded(key)) && Instant::now() < gives_up {
+            sleep(Duration::from_millis(1)).await;
+        }
+        settle(&self.store, &self.knowledge, keys());
     }
 
     /// Asks each shard for its part at the same time.
@@ -196,7 +207,7 @@ impl<S: Store> Fallback<S> {
         let mut gives_back = false;
         for ((charge, reading), &index) in part.charges.iter().zip(readings).zip(&part.indices) {
             if !is_from_store(reading) {
-                knowledge.reconcile(charge, judgement.is_on_tab[index], reading, times.sent);
+                knowledge.reconcile(charge, judgement.items[index], reading, times.sent);
                 continue;
             }
             let took_effect = charge.terms.takes_effect(reading.spent);
@@ -217,13 +228,16 @@ impl<S: Store> Fallback<S> {
         judgement: &Judgement,
         times: Times,
     ) {
-        let is_on_tab: SmallVec<[bool; 16]> = part
+        let items: Items = part
             .indices
             .iter()
-            .map(|index| judgement.is_on_tab[*index])
+            .map(|index| judgement.items[*index])
             .collect();
         // A part that took effect here keeps its turn, so that later calls are decided after it.
-        if !is_on_tab.contains(&true) {
+        let took_effect = items.iter().any(Option::is_some);
+        // A refund gives its turn up, since it must not overtake another replica's usage.
+        let has_refund = part.charges.iter().any(|charge| !charge.terms.needs_room());
+        if !took_effect || (has_refund && self.knowledge.fleet.size() > 1) {
             part.charges.withdraw();
         }
         let knowledge = self.knowledge.clone();
@@ -233,9 +247,8 @@ impl<S: Store> Fallback<S> {
             if readings.iter().all(is_from_store) {
                 knowledge.lateness.note(times.sent, knowledge.now());
             }
-            for ((charge, reading), is_on_tab) in part.charges.iter().zip(&readings).zip(is_on_tab)
-            {
-                knowledge.reconcile(charge, is_on_tab, reading, times.sent);
+            for ((charge, reading), item) in part.charges.iter().zip(&readings).zip(items) {
+                knowledge.reconcile(charge, item, reading, times.sent);
             }
             knowledge.unanswered.fetch_sub(1, Ordering::Relaxed);
         });

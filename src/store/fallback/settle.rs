@@ -170,7 +170,12 @@ impl<S: Store> Settler<S> {
                     .or_insert_with(|| self.store.is_up(shard));
                 if !is_up {
                     tab.postpone_refund(now);
-                } else if pass.is_last || tab.is_due(now) {
+                    return;
+                }
+                if pass.is_last {
+                    tab.hasten_refund();
+                }
+                if tab.is_due(now) {
                     pass.due.entry(shard).or_default().push(key);
                 }
             });

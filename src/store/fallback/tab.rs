@@ -11,7 +11,7 @@
 use smallvec::SmallVec;
 
 use super::sighting::{Sighting, Skew};
-use crate::algorithm::{Action, Counter, Limit, Snapshot, Stamp, Terms, Usage};
+use crate::algorithm::{Action, Algorithm, Counter, Limit, Snapshot, Stamp, Terms, Usage};
 use crate::model::clock::{Micros, SECOND};
 use crate::model::{FailureMode, Role};
 use crate::store::charge::Charge;
@@ -33,6 +33,15 @@ struct Units {
     refund: u64,
 }
 
+/// What one charge put on a tab.
+#[derive(Clone, Copy)]
+pub(super) struct Item {
+    /// Its cost, less whatever lay beyond the ceiling on debt.
+    pub units: u64,
+    /// When its fixed window ends, by Redis's clock. Under any other algorithm, never.
+    pub lapses: Micros,
+}
+
 pub(super) struct Tab {
     limit: Limit,
     asked: bool,
@@ -51,6 +60,8 @@ pub(super) struct Tab {
     refund_lapses: Micros,
     /// When the owed refund may be settled, by the steady clock.
     refund_due: Micros,
+    /// A settlement with usage is on its way to Redis.
+    pub is_being_recorded: bool,
 }
 
 impl Kept for Tab {
@@ -84,6 +95,7 @@ impl Tab {
             give_backs: Vec::new(),
             refund_lapses: 0,
             refund_due: 0,
+            is_being_recorded: false,
         }
     }
 
@@ -97,31 +109,43 @@ impl Tab {
         (self.estimate.snapshot(terms, store_time), store_time)
     }
 
-    /// Takes in a charge that was decided here, as one that is in flight. Returns what the counter
-    /// holds after it.
-    pub(super) fn take_on(&mut self, terms: &Terms, now: Micros) -> Snapshot {
+    /// Takes in a charge that was decided here, as one that is in flight. Also returns what the
+    /// counter holds after it.
+    pub(super) fn take_on(&mut self, terms: &Terms, now: Micros) -> (Item, Snapshot) {
         // The policy may have been reloaded.
         self.limit.clone_from(&terms.limit);
         self.asked = terms.asked;
-        self.in_flight.add(terms);
         let store_time = self.skew.store_time(now);
+        let has_windows = self.limit.algorithm == Algorithm::FixedWindow;
+        let window_ends =
+            has_windows.then(|| self.estimate.refundable_until(&self.limit, store_time));
+        let mut item = Item {
+            units: terms.cost,
+            lapses: window_ends.unwrap_or(Micros::MAX),
+        };
         let for_all_replicas = self.times_replicas(terms.cost);
         if !terms.needs_room() {
+            // The refund must not be used up on usage that no longer counts.
+            self.drop_lapsed_usage(now);
+            self.in_flight.add(terms);
             self.estimate
                 .refund(&self.limit, store_time, for_all_replicas);
-            return self.estimate.snapshot(terms, store_time);
+            return (item, self.estimate.snapshot(terms, store_time));
         }
+
+        self.in_flight.add(terms);
 
         let ceiling = self.times_replicas(self.limit.ceiling());
         let room = ceiling.saturating_sub(self.estimate.held(&self.limit, store_time));
         let units = for_all_replicas.min(room);
+        item.units = units.div_ceil(self.replicas.into());
         // A request that fits is not kept waiting for what the other replicas may admit after it.
         let fits = terms.fit(self.estimate.snapshot(terms, store_time), store_time);
         let ahead_of_reading = if fits { terms.cost.min(units) } else { units };
         self.add_to_estimate(ahead_of_reading, store_time);
         let snapshot = self.estimate.snapshot(terms, store_time);
         self.add_to_estimate(units - ahead_of_reading, store_time);
-        snapshot
+        (item, snapshot)
     }
 
     fn add_to_estimate(&mut self, units: u64, store_time: Micros) {
@@ -148,8 +172,20 @@ impl Tab {
         }
     }
 
-    /// Redis did not carry out these terms, and must be told of them later.
-    pub(super) fn owe(&mut self, terms: &Terms, now: Micros) {
+    /// Redis did not carry out the terms that put this item here, and must be told of it later.
+    pub(super) fn owe_item(&mut self, terms: &Terms, item: Item, now: Micros) {
+        if self.skew.store_time(now) < item.lapses {
+            self.owe(
+                &Terms {
+                    cost: item.units,
+                    ..terms.clone()
+                },
+                now,
+            );
+        }
+    }
+
+    fn owe(&mut self, terms: &Terms, now: Micros) {
         match terms.action {
             Action::Spend => self.owed.add(terms),
             Action::Refund => {
@@ -207,10 +243,7 @@ impl Tab {
         replicas: u16,
         now: Micros,
     ) {
-        let unheard =
-            self.still_counting(self.owed.usage.saturating_add(self.in_flight.usage), now);
-        let total = unheard.iter().map(|usage| usage.units).sum();
-        self.owed.usage = self.owed.usage.min(total);
+        let unheard = self.drop_lapsed_usage(now);
 
         self.replicas = replicas;
         self.skew = sighting.skew();
@@ -228,6 +261,15 @@ impl Tab {
             self.estimate
                 .add(&self.limit, store_time, Usage { units, ..usage });
         }
+    }
+
+    /// Returns what still counts of the usage that Redis has not confirmed. No more than that is owed.
+    fn drop_lapsed_usage(&mut self, now: Micros) -> SmallVec<[Usage; 2]> {
+        let unconfirmed = self.owed.usage.saturating_add(self.in_flight.usage);
+        let counting = self.still_counting(unconfirmed, now);
+        let total = counting.iter().map(|usage| usage.units).sum();
+        self.owed.usage = self.owed.usage.min(total);
+        counting
     }
 
     /// What still counts of the last so many units that this replica used, the oldest first.
@@ -252,11 +294,20 @@ impl Tab {
         pieces
     }
 
-    /// Adds the charges that tell Redis all that is owed. From now on that is in flight.
+    /// Adds the charges that tell Redis all that is due. From now on that is in flight.
     pub(super) fn settle_into(&mut self, key: CounterKey, charges: &mut Vec<Charge>, now: Micros) {
         self.drop_lapsed_refund(self.skew.store_time(now));
         let usage = self.still_counting(self.owed.usage, now);
-        let Units { refund, .. } = std::mem::take(&mut self.owed);
+        self.is_being_recorded |= !usage.is_empty();
+        let refund = if self.refund_is_due(now) {
+            self.owed.refund
+        } else {
+            0
+        };
+        self.owed = Units {
+            usage: 0,
+            refund: self.owed.refund - refund,
+        };
         let give_backs = std::mem::take(&mut self.give_backs);
 
         let give_backs = give_backs
@@ -297,8 +348,17 @@ impl Tab {
         self.refund_due = now + REFUNDS_WAIT_FOR;
     }
 
+    /// Lets a refund go with the next settlement.
+    pub(super) fn hasten_refund(&mut self) {
+        self.refund_due = 0;
+    }
+
+    fn refund_is_due(&self, now: Micros) -> bool {
+        self.owed.refund > 0 && (self.replicas == 1 || now >= self.refund_due)
+    }
+
     pub(super) fn is_due(&self, now: Micros) -> bool {
-        self.owed.refund == 0 || now >= self.refund_due
+        self.owed.usage > 0 || !self.give_backs.is_empty() || self.refund_is_due(now)
     }
 
     /// A tab is kept for as long as anything on it could still count.

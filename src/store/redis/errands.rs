@@ -9,6 +9,9 @@ use super::backend::Backend;
 use super::silence::query;
 use crate::store::CounterKey;
 
+/// With this first line Redis takes the script for one that writes, which a replica refuses.
+const EMPTY_SCRIPT: &str = "#!lua flags=allow-oom\nredis.call('TIME') return 0";
+
 /// Checks that scripts may run on the node, and finds out whether it is a proxy.
 ///
 /// A proxy sends a whole script to the server of its first key, and so has nowhere to send one
@@ -30,10 +33,7 @@ pub(super) async fn examine(backend: &Backend, node: &Node) -> RedisResult<()> {
 async fn run_empty_script(backend: &Backend, node: &Node, keys: &[&str]) -> RedisResult<()> {
     let mut connection = backend.dialer.dial(node).await?;
     let mut command = redis::cmd("EVAL");
-    command
-        .arg("redis.call('TIME') return 0")
-        .arg(keys.len())
-        .arg(keys);
+    command.arg(EMPTY_SCRIPT).arg(keys.len()).arg(keys);
     query(&command, &mut connection).await
 }
 

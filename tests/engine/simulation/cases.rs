@@ -185,3 +185,108 @@ async fn usage_on_tabs_that_there_is_no_room_for_is_counted_as_lost() {
         (3 * 500, [0, 3 * 100])
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_refund_waits_even_for_a_caller_who_keeps_calling() {
+    let budget = charge(Algorithm::FixedWindow, 1_000, "1y");
+    for trouble in [Trouble::Away, Trouble::Stall] {
+        let until = |replica, end| Spell {
+            replica: Some(replica),
+            ..Spell::new(trouble, 0..end)
+        };
+        let (world, fleet) = start(2, [until(0, 100), until(1, 300)]);
+        let check = with_terms(&budget, Action::Spend, 0);
+        fleet[0].passes(&check).await;
+        assert!(
+            fleet[1]
+                .passes(&with_terms(&budget, Action::Spend, 400))
+                .await
+        );
+        fleet[0]
+            .passes(&with_terms(&budget, Action::Refund, 400))
+            .await;
+        for millisecond in (50..2_000).step_by(20) {
+            world.wait_until(millisecond).await;
+            fleet[0].passes(&check).await;
+        }
+        assert_eq!(used(&world, &budget), 0, "{trouble:?}");
+    }
+}
+
+/// A fixed window of 10 a second, and the millisecond in which the first one ends.
+fn short_window() -> (Charge, u64) {
+    (
+        charge(Algorithm::FixedWindow, 10, "1s"),
+        1_000 - crate::rig::START / 1_000 % 1_000,
+    )
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stall_carries_no_usage_into_the_next_window() {
+    let (window, ends) = short_window();
+    let (world, fleet) = start(1, [Spell::new(Trouble::Stall, 0..ends + 50)]);
+    assert_eq!(in_turn(&fleet, 10, &window).await, 10);
+    world.wait_until(ends + 50).await;
+    world.run(&[with_terms(&window, Action::Spend, 3)]);
+    fleet[0].settler.settle_all().await;
+    assert_eq!(used(&world, &window), 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refund_is_not_used_up_on_usage_of_an_earlier_window() {
+    let (window, ends) = short_window();
+    let (world, fleet) = start(1, [Spell::new(Trouble::Away, 0..ends + 100)]);
+    assert_eq!(in_turn(&fleet, 3, &window).await, 3);
+    world.wait_until(ends + 50).await;
+    world.run(&[with_terms(&window, Action::Spend, 2)]);
+    fleet[0]
+        .passes(&with_terms(&window, Action::Refund, 2))
+        .await;
+    fleet[0].settler.settle_all().await;
+    assert_eq!(used(&world, &window), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refund_is_not_used_up_on_debt_beyond_the_ceiling() {
+    for algorithm in [
+        Algorithm::Gcra,
+        Algorithm::SlidingWindowLog,
+        Algorithm::SlidingWindowCounter,
+    ] {
+        let (world, fleet) = start(1, [Spell::new(Trouble::Away, 10..100)]);
+        let budget = charge(algorithm, 1_000, "1y");
+        assert!(
+            fleet[0]
+                .passes(&with_terms(&budget, Action::Spend, 900))
+                .await
+        );
+        world.wait_until(10).await;
+        let mut report = with_terms(&budget, Action::Spend, 5_000);
+        report.terms.always = true;
+        fleet[0].passes(&report).await;
+        fleet[0]
+            .passes(&with_terms(&budget, Action::Refund, 1_500))
+            .await;
+        fleet[0].settler.settle_all().await;
+        assert_eq!(used(&world, &budget), 500, "{algorithm:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_caller_who_has_spent_only_a_share_is_told_to_retry_in_a_second() {
+    let (world, fleet) = start(
+        3,
+        [
+            Spell::new(Trouble::Away, 0..100),
+            Spell::new(Trouble::Away, 500..600),
+        ],
+    );
+    let quota = charge(Algorithm::SlidingWindowLog, 30, "1d");
+    let wait = async || fleet[0].decide(vec![quota.clone()]).await[0].retry_after(&quota.terms);
+    assert_eq!(in_turn(&fleet[..1], 11, &quota).await, 10);
+    assert_eq!(wait().await, 1_000_000);
+    world.wait_until(200).await;
+    assert_eq!(in_turn(&fleet[..1], 21, &quota).await, 20);
+    world.wait_until(500).await;
+    assert!(wait().await > 86_000_000_000);
+}
