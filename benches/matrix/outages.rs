@@ -82,7 +82,7 @@ pub fn outage(matrix: &Matrix) {
             ..Flood::new(rate, f64::from(1 + away + 6))
         };
         let figures = medians(runs, || one_outage(flood, signal, away));
-        row(&[name, &rounded(rate), &format!("{}", callers)], &figures);
+        row(&[name, &rounded(rate), &callers.to_string()], &figures);
     }
 }
 
@@ -101,7 +101,7 @@ fn one_outage(flood: Flood, signal: Signal, seconds_away: u32) -> [f64; 5] {
         }
         let back = Instant::now();
         while stage.metric("penstock_unrecorded_counters") > 0.0 {
-            sleep(Duration::from_millis(100));
+            sleep(Duration::from_millis(200));
         }
         let recorded_after = back.elapsed().as_secs_f64();
         let calls = calls.join().unwrap();

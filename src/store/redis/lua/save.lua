@@ -21,9 +21,10 @@ for counter = 1, #keys do
     expiry_texts[second] = expiry_ms
     if is_log then
       call('PEXPIREAT', keys[counter], expiry_ms)
-    elseif is_settlement and call('SET', keys[counter], stored[counter], 'XX', 'KEEPTTL') then
+    elseif before_settlement and before_settlement[counter] then
       -- Usage is recorded under the limit of its own time, which may have been lowered since. That
       -- must not cut short the life of a counter that has been charged under the new one.
+      call('SET', keys[counter], stored[counter], 'KEEPTTL')
       call('PEXPIREAT', keys[counter], expiry_ms, 'GT')
     else
       call('SET', keys[counter], stored[counter], 'PXAT', expiry_ms)

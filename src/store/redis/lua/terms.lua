@@ -6,8 +6,8 @@ local TERMS_BYTES = 110
 -- The algorithms that have been loaded, by number.
 local algorithms = { false, false, false, false, false, false }
 local all_terms = {}
--- Whether a replica records usage from an outage in this call.
-local is_settlement = false
+-- In a call that records usage from an outage: the values as they were read. Otherwise false.
+local before_settlement = false
 
 for start = 1, #ARGV[2], TERMS_BYTES do
   local packed = ARGV[2]
@@ -51,6 +51,8 @@ for start = 1, #ARGV[2], TERMS_BYTES do
   if number == LOG then
     terms.total = terms.asked and 1 or 2
   end
-  is_settlement = is_settlement or action == RECORD
+  if action == RECORD and not before_settlement then
+    before_settlement = { unpack(stored) }
+  end
   all_terms[#all_terms + 1] = terms
 end
