@@ -1,9 +1,10 @@
 //! The memory store's bound and its sweep.
 
 use penstock::algorithm::{Algorithm, Limit, Terms, Unit};
-
 use penstock::model::clock::{Clock, Micros};
-use penstock::store::{Charge, DescriptorHasher, LimitId, MemorySettings, MemoryStore, RuleId};
+use penstock::store::{
+    Charge, CounterKey, DescriptorHasher, LimitId, MemorySettings, MemoryStore, RuleId,
+};
 
 use crate::rig::{MINUTE, START};
 
@@ -112,4 +113,21 @@ fn a_rules_flood_evicts_its_own_counters() {
             81
         );
     }
+}
+
+#[test]
+fn a_flood_on_several_threads_evicts_no_caller_who_is_being_refused() {
+    let store = store(20_000);
+    let terms = Terms::spend(Limit::new(Algorithm::Gcra, 1, "1y".parse().unwrap()), 1);
+    let passes = |caller: u128| {
+        let charge = Charge::new(CounterKey(caller.to_le_bytes()), terms.clone());
+        store.decide_at(&[charge], START)[0].fits
+    };
+    assert!((0..1_000).all(|caller| passes(caller) && !passes(caller)));
+    std::thread::scope(|scope| {
+        for first in [1 << 32, 2 << 32] {
+            scope.spawn(move || assert!((first..first + 50_000).all(passes)));
+        }
+    });
+    assert!(!(0..1_000).any(passes));
 }

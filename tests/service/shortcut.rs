@@ -69,7 +69,6 @@ async fn exchange(
 
 #[test]
 fn both_paths_give_the_same_answers() {
-    // On one thread a call's headers and body leave together, as the shortcut needs.
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()

@@ -152,7 +152,8 @@ impl GrpcApi {
         }
         let decider = self.decider.clone();
         let arrived = shedder.intake.arrived();
-        if let Some(request) = shortcut::read(&head.headers, &mut body) {
+        let whole_body = body.peek_whole();
+        if let Some(request) = whole_body.and_then(|body| shortcut::read(&head.headers, body)) {
             let call = shedder.begin(&decider, &head.headers, &request, arrived);
             // Spawning copies a future several times, so this large one is boxed first.
             tokio::spawn(Box::pin(shortcut::answer(decider, request, call, respond)));
@@ -164,14 +165,8 @@ impl GrpcApi {
                 shedder: shedder.clone(),
                 client_left: CancellationToken::new(),
             };
-            tokio::spawn(general::answer(
-                decider,
-                routes,
-                call,
-                respond,
-                context,
-                read_timeout,
-            ));
+            let answer = general::answer(decider, routes, call, respond, context, read_timeout);
+            tokio::spawn(Box::pin(answer));
         }
     }
 }

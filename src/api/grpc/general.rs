@@ -17,6 +17,7 @@ use tower::ServiceExt;
 
 use super::bridge::{self, IncomingBody};
 use super::service::{BODIES, CallContext};
+use super::shortcut;
 use super::wire::{self, PREFIX_BYTES};
 use crate::api::decider::{Decider, MAX_REQUEST_BYTES};
 use crate::limiter::CallResult;
@@ -46,6 +47,14 @@ pub(super) async fn answer(
             return;
         }
     };
+
+    // A client may send the headers of many calls first, and then their bodies.
+    if let Some(request) = shortcut::read(call.headers(), &body) {
+        let call = context
+            .shedder
+            .begin(&decider, call.headers(), &request, context.arrived);
+        return Box::pin(shortcut::answer(decider, request, call, respond)).await;
+    }
 
     let response = route(routes, call.map(|_| Full::new(body)), context, &mut respond).await;
     match Status::from_header_map(response.headers()).map(|status| status.code()) {

@@ -1,8 +1,9 @@
 //! The part of a table that lies behind one lock: its entries, their expiry and their eviction.
 
-use std::cmp::Reverse;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
+
+use smallvec::SmallVec;
 
 use super::dense_map::DenseMap;
 use crate::algorithm::{Limit, Snapshot};
@@ -231,13 +232,16 @@ impl<V: Kept> Section<V> {
             }
         };
         let sample = (0..EVICTION_SAMPLE.min(entries.len())).map(pick);
-        sample
-            .filter(|index| entries[*index].0 != spared)
-            .min_by_key(|index| {
-                let (_, entry) = &entries[*index];
-                let of_its_rule = self.room.entries_of(entry.rule).load(Ordering::Relaxed);
-                (!entry.has_expired(now), Reverse(of_its_rule), entry.worth)
-            })
+        let sample: SmallVec<[usize; EVICTION_SAMPLE]> =
+            sample.filter(|index| entries[*index].0 != spared).collect();
+        // Other threads change the rules' sizes, so one rule is chosen before entries are compared.
+        let rules = sample.iter().map(|index| entries[*index].1.rule);
+        let largest =
+            rules.max_by_key(|rule| self.room.entries_of(*rule).load(Ordering::Relaxed))?;
+        sample.into_iter().min_by_key(|index| {
+            let (_, entry) = &entries[*index];
+            (!entry.has_expired(now), entry.rule != largest, entry.worth)
+        })
     }
 
     pub(super) fn sweep_step(&mut self, now: Micros) {
