@@ -141,7 +141,8 @@ async fn the_service_starts_without_redis_and_answers_by_the_chosen_mode() {
     );
 
     let _redis = Redis::on_port(port, "");
-    eventually("Redis decides", async || deny.passes("user", "a").await).await;
+    // What `allow` admitted is recorded now, and uses up the first caller's limit.
+    eventually("Redis decides", async || deny.passes("user", "b").await).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
