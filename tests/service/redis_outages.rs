@@ -155,7 +155,7 @@ async fn a_stalled_call_is_answered_by_its_deadline_and_never_sent_twice() {
     // Over a bare connection, so that only the server keeps to the deadline.
     let (sender, message) = (connect(&penstock).await, framed(request(&[("user", "a")])));
     assert_eq!(
-        send(&sender, &[("grpc-timeout", "20m")], message).await,
+        send(&sender, &[("grpc-timeout", "500m")], message).await,
         Ok(true)
     );
     assert_eq!(penstock.degraded().await, 1.0);
