@@ -20,8 +20,13 @@ use tokio_util::either::Either;
 
 use super::listener::Stream;
 
-/// This is about fifty usual calls, or a quarter of a millisecond of work.
-const RATION_BYTES: usize = 4 << 10;
+/// The busy connections' rations add up to this, which is about two milliseconds of work.
+///
+/// A client may send the headers of many calls first, and then their bodies. A ration that ends
+/// between the two makes each of those calls cost more, so rations are as large as fairness allows.
+const ALL_RATIONS_BYTES: usize = 32 << 10;
+/// This is about fifty usual calls.
+const LEAST_RATION_BYTES: usize = 4 << 10;
 /// The descriptors that a thread has in hand at once. That is enough to keep Redis busy, and few
 /// enough that a new call is through in a few milliseconds.
 const WORK_IN_HAND: usize = 1_024;
@@ -42,9 +47,8 @@ pub(crate) struct Intake {
     work_in_hand: AtomicUsize,
     /// How much of that, the oldest, no longer counts against its share.
     work_excused: AtomicUsize,
-
-    /// How much it has read since its task was last woken.
-    read_this_turn: AtomicUsize,
+    /// How much more it may read before its task is next woken.
+    ration_left: AtomicUsize,
     /// When the bytes that it read last had arrived, at the latest.
     arrived: Mutex<Instant>,
 }
@@ -61,7 +65,7 @@ impl Intake {
             busy_connections,
             work_in_hand: AtomicUsize::new(0),
             work_excused: AtomicUsize::new(0),
-            read_this_turn: AtomicUsize::new(0),
+            ration_left: AtomicUsize::new(0),
             arrived: Mutex::new(Instant::now()),
         })
     }
@@ -70,10 +74,15 @@ impl Intake {
     pub(crate) async fn take_turns<T>(&self, connection: impl Future<Output = T>) -> T {
         let mut connection = pin!(connection);
         let turn = |context: &mut Context<'_>| {
-            self.read_this_turn.store(0, Ordering::Relaxed);
+            self.ration_left.store(self.ration(), Ordering::Relaxed);
             connection.as_mut().poll(context)
         };
         poll_fn(turn).await
+    }
+
+    fn ration(&self) -> usize {
+        let busy = self.busy_connections.0.load(Ordering::Relaxed);
+        (ALL_RATIONS_BYTES / busy.max(1)).max(LEAST_RATION_BYTES)
     }
 
     /// When the calls that were read in this turn arrived. It is never too early.
@@ -206,7 +215,7 @@ impl AsyncRead for Rationed {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let ration_left = RATION_BYTES - self.intake.read_this_turn.load(Ordering::Relaxed);
+        let ration_left = self.intake.ration_left.load(Ordering::Relaxed);
         if ration_left == 0 {
             return Poll::Pending;
         }
@@ -224,11 +233,11 @@ impl AsyncRead for Rationed {
 
         self.bytes_read += length as u64;
         *self.intake.arrived.lock() = seen.map_or_else(Instant::now, |seen| seen.at);
-        let read_this_turn = &self.intake.read_this_turn;
+
         if length < turn_left {
-            read_this_turn.fetch_add(length, Ordering::Relaxed);
+            self.intake.ration_left.fetch_sub(length, Ordering::Relaxed);
         } else {
-            read_this_turn.store(RATION_BYTES, Ordering::Relaxed);
+            self.intake.ration_left.store(0, Ordering::Relaxed);
             self.glance();
             // The next turn comes after those of all the other tasks that are ready.
             context.waker().wake_by_ref();

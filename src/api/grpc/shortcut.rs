@@ -12,7 +12,7 @@ use http::HeaderMap;
 use prost::Message;
 
 use super::proto::RateLimitRequest;
-use super::wire::{self, GRPC_ENCODING};
+use super::wire;
 use crate::api::decider::{Call, Decider};
 use crate::limiter::Request;
 
@@ -21,7 +21,7 @@ const MOST_BYTES: usize = 16 << 10;
 
 /// Returns the request if the call is a common one.
 pub(super) fn read(headers: &HeaderMap, body: &Bytes) -> Option<Request> {
-    if headers.contains_key(&GRPC_ENCODING) || body.len() > MOST_BYTES {
+    if wire::names_an_encoding(headers) || body.len() > MOST_BYTES {
         return None;
     }
     let message = wire::unframe(body)?;
@@ -47,7 +47,10 @@ mod tests {
     fn takes_only_a_small_valid_message_that_names_no_encoding() {
         let call = |domain: &str| wire::frame(&RateLimitRequest::from(Request::new(domain, [])));
         let plain = HeaderMap::new();
-        let encoded = HeaderMap::from_iter([(GRPC_ENCODING.clone(), "identity".parse().unwrap())]);
+        let encoded = HeaderMap::from_iter([(
+            "grpc-encoding".parse().unwrap(),
+            "identity".parse().unwrap(),
+        )]);
         assert!(read(&plain, &call("shop")).is_some());
         assert!(read(&encoded, &call("shop")).is_none());
         assert!(read(&plain, &call("shop").slice(..6)).is_none());

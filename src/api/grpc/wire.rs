@@ -21,7 +21,7 @@ pub(super) const PREFIX_BYTES: usize = 5;
 
 static GRPC_STATUS: HeaderName = HeaderName::from_static("grpc-status");
 static GRPC_TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
-pub(super) static GRPC_ENCODING: HeaderName = HeaderName::from_static("grpc-encoding");
+static GRPC_ENCODING: HeaderName = HeaderName::from_static("grpc-encoding");
 
 /// Encodes a message with its prefix.
 pub fn frame(message: &impl Message) -> Bytes {
@@ -40,9 +40,19 @@ pub(super) fn unframe(body: &Bytes) -> Option<Bytes> {
     (*compressed == 0 && is_whole).then(|| body.slice(PREFIX_BYTES..))
 }
 
+/// A call has so few headers that comparing their names is quicker than hashing one.
+fn find<'a>(headers: &'a HeaderMap, wanted: &HeaderName) -> Option<&'a HeaderValue> {
+    let found = headers.iter().find(|(name, _)| *name == wanted);
+    found.map(|(_, value)| value)
+}
+
+pub(super) fn names_an_encoding(headers: &HeaderMap) -> bool {
+    find(headers, &GRPC_ENCODING).is_some()
+}
+
 /// How long the client will wait. A header that cannot be read counts as none.
 pub(super) fn timeout_of(headers: &HeaderMap) -> Option<Duration> {
-    let (unit, digits) = headers.get(&GRPC_TIMEOUT)?.as_bytes().split_last()?;
+    let (unit, digits) = find(headers, &GRPC_TIMEOUT)?.as_bytes().split_last()?;
     let amount = u64::from(str::from_utf8(digits).ok()?.parse::<u32>().ok()?);
     Some(match unit {
         b'H' => Duration::from_secs(3_600 * amount),
