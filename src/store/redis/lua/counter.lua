@@ -7,21 +7,16 @@ local stored = call('MGET', unpack(keys))
 -- For each counter that has changed, when it will hold nothing. A log says that when it is saved.
 local empty_at, CHANGED_LOG = { false }, -1
 
--- The counter as of now, and the units in use.
---
 -- A value may hold two counters: first what was admitted, and then that with what was reported.
-local function read_counter(terms, counter)
+-- This keeps the one that the terms count by.
+local function keep_one_of_two(terms, counter)
   local value = stored[counter]
-  if not value then
-    return terms.algorithm.advance(terms, 0, 0, 0)
-  end
-  local start = 1
-  if #value == 2 * COUNTER_BYTES then
-    start = terms.asked and 1 or 1 + COUNTER_BYTES
-  elseif #value ~= COUNTER_BYTES then
+  if #value ~= 2 * COUNTER_BYTES then
     discard(keys[counter])
   end
-  return terms.algorithm.advance(terms, read_numbers(value, start, keys[counter]))
+  local start = terms.asked and 1 or 1 + COUNTER_BYTES
+  stored[counter] = string.sub(value, start, start + COUNTER_BYTES - 1)
+  return stored[counter]
 end
 
 local function load_record()
@@ -49,7 +44,12 @@ local function load_record()
     if algorithm.is_log then
       return record_in_log(terms, counter, takes_effect)
     end
-    local a, b, c, held = read_counter(terms, counter)
+    local a, b, c, held
+    if stored[counter] then
+      a, b, c, held = algorithm.advance(terms, unpack_from('<ddd', stored[counter]))
+    else
+      a, b, c, held = algorithm.advance(terms, 0, 0, 0)
+    end
     if not takes_effect then
       return pack('<ddd', a, b, c)
     end

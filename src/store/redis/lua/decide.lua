@@ -19,7 +19,8 @@ local SLOTS = 7
 local in_hand = { false, false, false, false, false, false, false }
 
 local charges, position = ARGV[3], 1
-while position <= #charges do
+local last_position = #charges
+while position <= last_position do
   -- The first pass finds out what fits. It is the twin of Terms::fit and Admission::of.
   local top, descriptor_start = 0, 0
   local descriptor_has_room, enforced_is_full = true, false
@@ -31,17 +32,29 @@ while position <= #charges do
     local terms = all_terms[terms_low + 256 * terms_high]
     local algorithm = terms.algorithm
 
-    local a, b, c, held
+    -- Every value is checked here before anything else reads it. A function for that would cost a
+    -- twentieth of the decision.
+    local value, a, b, c, held = stored[counter], nil, nil, nil, nil
     if algorithm.is_log then
-      if type(stored[counter]) ~= 'table' then
-        stored[counter] = algorithm.open(terms, keys[counter])
+      if type(value) ~= 'table' then
+        value = algorithm.open(terms, keys[counter])
+        stored[counter] = value
       end
-      held = algorithm.held(terms, stored[counter])
+      held = algorithm.held(terms, value)
+    elseif value then
+      if #value ~= COUNTER_BYTES then
+        value = keep_one_of_two(terms, counter)
+      end
+      a, b, c = unpack_from('<ddd', value)
+      if not (a >= 0 and b >= 0 and c >= 0 and a + b < EXACT and c < EXACT and (a + b + c) % 1 == 0) then
+        discard(keys[counter])
+      end
+      a, b, c, held = algorithm.advance(terms, a, b, c)
     else
-      a, b, c, held = read_counter(terms, counter)
+      a, b, c, held = algorithm.advance(terms, 0, 0, 0)
     end
 
-    local fits = held + terms.needed <= terms.capacity or terms.action ~= SPEND
+    local fits = held <= terms.may_hold
     if fits and terms.max_delay then
       -- The request's turn in a leaky bucket must come within the time that its client will wait.
       local most, most_parts = mul_div(terms.max_delay, terms.count, terms.period)
@@ -51,15 +64,15 @@ while position <= #charges do
 
     -- The usual case is a whole cost that goes into the current window of a counter that is no log.
     -- It is worked out here, while the numbers are at hand.
-    local cost = terms.cost
     local spent_value, spent_empty_at = false, false
-    if fits and a and terms.adds and cost > 0 and terms.stamp >= c and held + cost <= terms.ceiling then
-      spent_value = pack('<ddd', a + cost, b, c)
-      spent_empty_at = algorithm.empty_at(terms, a + cost, b, c)
+    if fits and held <= terms.adds_whole_up_to and terms.stamp >= c then
+      a = a + terms.cost
+      spent_value = pack('<ddd', a, b, c)
+      spent_empty_at = algorithm.empty_at(terms, a, b, c)
     end
 
     in_hand[top + 1], in_hand[top + 2] = counter, terms
-    in_hand[top + 3], in_hand[top + 4] = fits, stored[counter]
+    in_hand[top + 3], in_hand[top + 4] = fits, value
     in_hand[top + 5], in_hand[top + 6] = spent_value, spent_empty_at
     in_hand[top + 7] = true
     top = top + SLOTS

@@ -17,6 +17,8 @@ local call, pack, unpack_from, byte = redis.call, struct.pack, struct.unpack, st
 
 local SPEND, GIVE_BACK, RECORD = 0, 2, 3
 local COUNTER_BYTES = 24
+-- A double holds every whole number below this.
+local EXACT = 2 ^ 53
 
 local now = tonumber(ARGV[1])
 -- Redis cannot be made to follow a test's clock, so a test's keys get a real day before they expire.
@@ -34,7 +36,7 @@ end
 -- Returns a * b / divisor and its remainder, exactly unless the quotient is past any count.
 local function mul_div(a, b, divisor)
   local product = a * b
-  if product < 2 ^ 53 then
+  if product < EXACT then
     local remainder = product % divisor
     return (product - remainder) / divisor, remainder
   end
@@ -66,13 +68,4 @@ end
 local function discard(key)
   call('DEL', key)
   error(redis.error_reply('UNREADABLE a counter held an unreadable value'))
-end
-
--- Reads three whole numbers from `start` on. Whatever else stands there discards the key.
-local function read_numbers(packed, start, key)
-  local a, b, c = unpack_from('<ddd', packed, start)
-  if not (a >= 0 and b >= 0 and c >= 0 and a + b < 2 ^ 53 and c < 2 ^ 53 and (a + b + c) % 1 == 0) then
-    discard(key)
-  end
-  return a, b, c
 end

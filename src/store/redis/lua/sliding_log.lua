@@ -13,7 +13,13 @@ local function load_sliding_log()
     if type(packed) ~= 'string' or #packed ~= COUNTER_BYTES then
       discard(key)
     end
-    return { read_numbers(packed, 1, key) }
+    local numbers = { unpack_from('<ddd', packed) }
+    for index = 1, TIME do
+      if not (numbers[index] >= 0 and numbers[index] < EXACT and numbers[index] % 1 == 0) then
+        discard(key)
+      end
+    end
+    return numbers
   end
 
   local function entry(log, index)
@@ -132,7 +138,7 @@ local function load_sliding_log()
     end
     local column = terms.total
     local total = log[log.last][column]
-    local may_stay = math.max(0, terms.capacity - terms.needed)
+    local may_stay = terms.may_stay
     local blocking = units > may_stay and log[search(log, column, total - may_stay)][TIME] or 0
     local last_adds_units = entry(log, log.last - 1)[column] < total
     local newest = last_adds_units and log.last or search(log, column, total)

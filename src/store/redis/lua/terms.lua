@@ -30,13 +30,17 @@ for start = 1, #ARGV[2], TERMS_BYTES do
     end
   end
 
+  local adds = action == SPEND or action == RECORD
+  local may_stay = capacity - ahead - (cost > 0 and cost or 1)
   local terms = {
     algorithm = algorithms[number], action = action, role = role,
     asked = asked == 1, always = always == 1,
-    count = count, capacity = capacity, ceiling = ceiling, period = period,
-    cost = cost, ahead = ahead, stamp = stamp,
-    needed = ahead + (cost > 0 and cost or 1),
-    adds = action == SPEND or action == RECORD,
+    count = count, ceiling = ceiling, period = period,
+    cost = cost, ahead = ahead, stamp = stamp, adds = adds,
+    -- The terms fit while the counter holds no more than this.
+    may_hold = action == SPEND and may_stay or math.huge,
+    -- Up to this level, the whole cost is added to the first of the counter's numbers.
+    adds_whole_up_to = adds and cost > 0 and number ~= LOG and ceiling - cost or -1,
   }
   -- Few terms have these, so they are left out of the table until they are needed.
   if max_delay >= 0 then
@@ -49,7 +53,7 @@ for start = 1, #ARGV[2], TERMS_BYTES do
     terms.charged = { first, second, stamp }
   end
   if number == LOG then
-    terms.total = terms.asked and 1 or 2
+    terms.total, terms.may_stay = terms.asked and 1 or 2, math.max(0, may_stay)
   end
   if action == RECORD and not before_settlement then
     before_settlement = { unpack(stored) }
