@@ -19,5 +19,6 @@ COPY LICENSE /usr/share/doc/penstock/LICENSE
 # By number, so that Kubernetes can tell that it is not root.
 USER 65534:65534
 EXPOSE 8080 8081
-# No ENTRYPOINT, so that `command: /bin/ratelimit`, as written for envoyproxy/ratelimit, works in Compose too.
-CMD ["/bin/penstock", "serve", "--policy=/etc/penstock/policy", "--grpc=:8081", "--http=:8080"]
+# It runs the command that it is given. With none, it serves that folder, or stands in for envoyproxy/ratelimit if there
+# is no such folder and that program's variables are set.
+ENTRYPOINT ["/bin/penstock", "entrypoint", "--policy=/etc/penstock/policy", "--"]

@@ -32,6 +32,8 @@ static_resources:
                   virtual_hosts:
                     - name: shop
                       domains: ["*"]
+                      # Envoy adds Penstock's headers to those of the back end, which would then stand twice.
+                      response_headers_to_remove: [ratelimit-limit, ratelimit-remaining, ratelimit-reset]
                       routes:
                         # A budget that is checked before the work, and charged with what the back end reports.
                         - match: {prefix: /chat}

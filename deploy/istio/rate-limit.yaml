@@ -33,7 +33,7 @@ spec:
                 envoy_grpc:
                   # Istio's own cluster for the Service, which spreads calls over the replicas.
                   cluster_name: outbound|8081||penstock.penstock.svc.cluster.local
-                  # The default is the cluster's name, which is not a valid host.
+                  # The default is the cluster's name. Penstock accepts that, but a sidecar in front of it may not.
                   authority: penstock.penstock.svc.cluster.local
     - applyTo: VIRTUAL_HOST
       match:

@@ -109,6 +109,14 @@ impl Snapshot {
         self.wait_for(limit, now, 0)
     }
 
+    /// `None` unless the limit is a fixed window.
+    pub(crate) fn rest_of_window(self, limit: &Limit, now: Micros) -> Option<Micros> {
+        match self.view(limit, now) {
+            View::Fixed(window) => Some(window.ends - now),
+            View::Bucket(_) | View::Sliding(_) | View::Log(_) => None,
+        }
+    }
+
     /// The wait until at most `level` units are in use.
     pub(super) fn wait_for(self, limit: &Limit, now: Micros, level: u64) -> Micros {
         let view = self.view(limit, now);

@@ -7,6 +7,8 @@ use http::HeaderMap;
 use super::response::Response;
 use super::settings::ResponseSettings;
 use crate::limiter::{CallResult, Limiter, Request, Timing, Undecided, Verdict};
+use crate::model::text::printable;
+use crate::model::throttle::warn_throttled;
 use crate::net::Work;
 use crate::telemetry::{Span, Traces};
 
@@ -61,8 +63,11 @@ impl Decider {
         if request.domain.is_empty() {
             return Err(self.invalid("the request has no domain".to_owned()));
         }
+        let mut work = call.work;
         let hold = |delay| {
-            drop(call.work);
+            if let Some(work) = &mut work {
+                work.set_aside();
+            }
             tokio::time::timeout(delay, client_left)
         };
         let verdict = if call.is_shed {
@@ -83,9 +88,14 @@ impl Decider {
         Response::new(&Request::default(), verdict, &self.response)
     }
 
-    /// Counts the call as invalid.
-    pub(super) fn invalid(&self, reason: String) -> CallError {
+    /// The reason goes into the log, so it must hold nothing of the request.
+    pub(super) fn count_invalid(&self, reason: &str) {
         self.limiter.count_call(CallResult::Invalid);
+        warn_throttled!(reason = printable(reason, 400), "a call was not valid");
+    }
+
+    pub(super) fn invalid(&self, reason: String) -> CallError {
+        self.count_invalid(&reason);
         CallError::Invalid(reason)
     }
 }

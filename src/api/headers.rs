@@ -1,9 +1,10 @@
 //! The headers that tell a caller where it stands. No text from a request or from a rule's path
 //! goes into them.
 
+use indexmap::IndexMap;
 use serde::Serialize;
 
-use super::settings::{HeaderStyle, ResponseSettings};
+use super::settings::{HeaderStyle, RequestHeaders, ResponseSettings};
 use crate::limiter::{Standing, Verdict};
 use crate::model::clock::whole_seconds;
 
@@ -13,45 +14,128 @@ pub struct Header {
     pub value: String,
 }
 
-pub(super) fn headers_for(verdict: &Verdict, settings: &ResponseSettings) -> Vec<Header> {
-    let Some(standing) = verdict.headline() else {
+impl Header {
+    fn new(key: impl Into<String>, value: impl ToString) -> Self {
+        Self {
+            key: key.into(),
+            value: value.to_string(),
+        }
+    }
+}
+
+/// The headers for the caller.
+pub(super) fn response_headers(verdict: &Verdict, settings: &ResponseSettings) -> Vec<Header> {
+    let Some(headline) = verdict.headline() else {
         return Vec::new();
     };
-    let Standing {
-        limit, remaining, ..
-    } = standing;
-    let reset = whole_seconds(standing.reset_after);
-    let mut headers = Vec::with_capacity(4);
-    let mut add = |key: &str, value: String| {
-        headers.push(Header {
-            key: key.to_owned(),
-            value,
-        })
-    };
+    let mut headers = Vec::new();
+    if settings.per_unit_headers {
+        headers = per_unit(verdict);
+    }
     match settings.headers {
-        HeaderStyle::None => return Vec::new(),
+        HeaderStyle::None => return headers,
         HeaderStyle::Separate => {
-            add(&settings.limit_header, limit.capacity.to_string());
-            add(&settings.remaining_header, remaining.to_string());
-            add(&settings.reset_header, reset.to_string());
+            let names = [
+                &settings.limit_header,
+                &settings.remaining_header,
+                &settings.reset_header,
+            ];
+            headers.extend(separate(headline, names));
         }
-        HeaderStyle::Ietf => {
-            let name = match standing.name.as_str() {
-                "" => format!("{}-per-{}", limit.count, limit.period),
-                name => field_string(name),
-            };
-            let window = whole_seconds(limit.period.micros());
-            add(
-                "RateLimit-Policy",
-                format!("\"{name}\";q={};w={window}", limit.count),
-            );
-            add("RateLimit", format!("\"{name}\";r={remaining};t={reset}"));
-        }
+        HeaderStyle::Ietf => headers.extend(ietf(headline, verdict)),
     }
     if settings.retry_after && !verdict.is_allowed() {
-        add("Retry-After", reset.to_string());
+        headers.push(Header::new(
+            "Retry-After",
+            whole_seconds(headline.reset_after),
+        ));
     }
     headers
+}
+
+/// The headers for the back end.
+pub(super) fn request_headers(verdict: &Verdict, settings: &RequestHeaders) -> Vec<Header> {
+    match verdict.headline().filter(|_| settings.enabled) {
+        Some(headline) => separate(
+            headline,
+            [&settings.limit, &settings.remaining, &settings.reset],
+        )
+        .into(),
+        None => Vec::new(),
+    }
+}
+
+fn separate(standing: &Standing, [limit, remaining, reset]: [&String; 3]) -> [Header; 3] {
+    [
+        Header::new(limit, standing.limit.capacity),
+        Header::new(remaining, standing.remaining),
+        Header::new(reset, whole_seconds(standing.reset_after)),
+    ]
+}
+
+/// Lists every limit, as draft-ietf-httpapi-ratelimit-headers-11 does, with the headline first.
+fn ietf(headline: &Standing, verdict: &Verdict) -> [Header; 2] {
+    // A name may stand only once, so of several limits that share one, the tightest is shown.
+    let mut by_name = IndexMap::from([(ietf_name(headline), headline)]);
+    for standing in verdict.enforced_standings() {
+        let shown = by_name.entry(ietf_name(standing)).or_insert(standing);
+        if standing.is_tighter_than(shown) {
+            *shown = standing;
+        }
+    }
+    let list = |parameters: fn(&Standing) -> String| {
+        let item = |(name, standing): (&String, &&Standing)| {
+            format!("\"{name}\";{}", parameters(standing))
+        };
+        by_name.iter().map(item).collect::<Vec<_>>().join(", ")
+    };
+    let policies = list(|Standing { limit, .. }| {
+        format!(
+            "q={};w={}",
+            limit.count,
+            whole_seconds(limit.period.micros())
+        )
+    });
+    let standings = list(|standing| {
+        format!(
+            "r={};t={}",
+            standing.remaining,
+            whole_seconds(standing.reset_after)
+        )
+    });
+    [
+        Header::new("RateLimit-Policy", policies),
+        Header::new("RateLimit", standings),
+    ]
+}
+
+fn ietf_name(Standing { name, limit, .. }: &Standing) -> String {
+    if name.is_empty() {
+        format!("{}-per-{}", limit.count, limit.period)
+    } else {
+        field_string(name)
+    }
+}
+
+/// For each unit that is some limit's whole period, the limit with least left.
+fn per_unit(verdict: &Verdict) -> Vec<Header> {
+    let mut by_unit = IndexMap::new();
+    for standing in verdict.enforced_standings() {
+        if let Some((1, unit)) = standing.limit.period.in_units() {
+            let shown = by_unit.entry(unit.name()).or_insert(standing);
+            if standing.remaining < shown.remaining {
+                *shown = standing;
+            }
+        }
+    }
+    let pair = |(unit, standing): (&str, &Standing)| {
+        let units = format!("{}{}s", unit[..1].to_uppercase(), &unit[1..]);
+        [
+            Header::new(format!("RateLimit-Limit-{units}"), standing.limit.capacity),
+            Header::new(format!("RateLimit-Remaining-{units}"), standing.remaining),
+        ]
+    };
+    by_unit.into_iter().flat_map(pair).collect()
 }
 
 /// The inside of a structured-field string, which is printable ASCII.

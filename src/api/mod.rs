@@ -2,6 +2,7 @@
 //! and writes the `Response` in its own format.
 
 mod decider;
+mod echo;
 pub mod grpc;
 mod headers;
 pub mod json;

@@ -4,12 +4,13 @@
 //! mapping of proto3, which leaves out zero values.
 
 use serde::{Serialize, Serializer};
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
-use super::headers::{Header, headers_for};
+use super::echo::echo;
+use super::headers::{Header, request_headers, response_headers};
 use super::settings::{MetadataStyle, ResponseSettings};
 use crate::algorithm::{Period, Unit};
-use crate::limiter::{Descriptor, Request, Standing, Status, Verdict};
+use crate::limiter::{Request, Standing, Status, Verdict};
 use crate::model::Role;
 use crate::model::clock::whole_seconds;
 
@@ -21,6 +22,8 @@ pub struct Response {
     pub statuses: Vec<DescriptorStatus>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub response_headers_to_add: Vec<Header>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub request_headers_to_add: Vec<Header>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dynamic_metadata: Option<Map<String, Value>>,
 }
@@ -67,10 +70,11 @@ pub struct CurrentLimit {
 
 impl Response {
     pub fn new(request: &Request, verdict: Verdict, settings: &ResponseSettings) -> Self {
-        let response_headers_to_add = headers_for(&verdict, settings);
+        let response_headers_to_add = response_headers(&verdict, settings);
+        let request_headers_to_add = request_headers(&verdict, &settings.request_headers);
         let overall_code = Code::of(!verdict.is_allowed());
         let mut metadata = match settings.metadata {
-            MetadataStyle::Request => echo(request),
+            MetadataStyle::Request => echo(request, &verdict),
             MetadataStyle::Rules | MetadataStyle::None => Map::new(),
         };
         if let Some(refusal) = verdict.refusal {
@@ -88,6 +92,7 @@ impl Response {
                 .map(DescriptorStatus::of)
                 .collect(),
             response_headers_to_add,
+            request_headers_to_add,
             dynamic_metadata: sends_metadata.then_some(metadata),
         }
     }
@@ -162,45 +167,4 @@ fn as_duration<S: Serializer>(seconds: &Option<u32>, serializer: S) -> Result<S:
 fn in_capitals<S: Serializer>(unit: &Option<Unit>, serializer: S) -> Result<S::Ok, S::Error> {
     unit.map(|unit| unit.name().to_ascii_uppercase())
         .serialize(serializer)
-}
-
-/// The request, in the shape that envoyproxy/ratelimit gives it.
-fn echo(request: &Request) -> Map<String, Value> {
-    let descriptor = |descriptor: &Descriptor| {
-        let text = String::from_utf8_lossy;
-        let entries = descriptor
-            .entries
-            .iter()
-            .map(|entry| format!("{}={}", text(&entry.key), text(&entry.value)));
-        let mut fields = json!({ "entries": entries.collect::<Vec<_>>() });
-        if let Some(limit) = descriptor.limit {
-            let unit = limit
-                .period
-                .and_then(|period| period.in_units())
-                .map_or("unknown", |(_, unit)| unit.name());
-            fields["limit"] = format!(
-                "requests_per_unit:{} unit:{}",
-                limit.count,
-                unit.to_uppercase()
-            )
-            .into();
-        }
-        if let Some(cost) = descriptor.cost {
-            fields["hitsAddend"] = cost.into();
-        }
-        fields
-    };
-    let mut fields = Map::new();
-    fields.insert(
-        "domain".to_owned(),
-        String::from_utf8_lossy(&request.domain).into(),
-    );
-    fields.insert(
-        "descriptors".to_owned(),
-        request.descriptors.iter().map(descriptor).collect(),
-    );
-    if request.cost > 0 {
-        fields.insert("hitsAddend".to_owned(), request.cost.into());
-    }
-    fields
 }

@@ -10,7 +10,7 @@ use crate::model::text::quoted;
 pub enum HeaderStyle {
     /// Limit, remaining and reset, each in a header of its own.
     Separate,
-    /// `RateLimit` and `RateLimit-Policy` of the IETF draft.
+    /// `RateLimit` and `RateLimit-Policy` of the IETF's draft, with every limit.
     Ietf,
     None,
 }
@@ -33,17 +33,38 @@ pub struct ResponseSettings {
     pub remaining_header: String,
     pub reset_header: String,
     pub retry_after: bool,
+    /// Also send a limit and what remains of it for each unit of time.
+    pub per_unit_headers: bool,
+    pub request_headers: RequestHeaders,
     pub metadata: MetadataStyle,
+}
+
+/// Headers that Envoy adds to the request, for the back end.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RequestHeaders {
+    pub enabled: bool,
+    pub limit: String,
+    pub remaining: String,
+    pub reset: String,
 }
 
 impl Default for ResponseSettings {
     fn default() -> Self {
+        let [limit, remaining, reset] =
+            ["RateLimit-Limit", "RateLimit-Remaining", "RateLimit-Reset"].map(str::to_owned);
         Self {
             headers: HeaderStyle::Separate,
-            limit_header: "RateLimit-Limit".to_owned(),
-            remaining_header: "RateLimit-Remaining".to_owned(),
-            reset_header: "RateLimit-Reset".to_owned(),
+            limit_header: limit.clone(),
+            remaining_header: remaining.clone(),
+            reset_header: reset.clone(),
             retry_after: true,
+            per_unit_headers: false,
+            request_headers: RequestHeaders {
+                enabled: false,
+                limit,
+                remaining,
+                reset,
+            },
             metadata: MetadataStyle::Rules,
         }
     }
@@ -56,6 +77,9 @@ impl ResponseSettings {
             &self.limit_header,
             &self.remaining_header,
             &self.reset_header,
+            &self.request_headers.limit,
+            &self.request_headers.remaining,
+            &self.request_headers.reset,
         ] {
             let is_valid = http::HeaderName::try_from(name).is_ok();
             ensure!(

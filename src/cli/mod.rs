@@ -6,13 +6,14 @@ mod ask;
 mod bench;
 mod check;
 mod descriptor;
-
+mod entrypoint;
 mod output;
 mod serve;
 mod settings;
 mod simulation;
 mod top;
 
+use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::path::Path;
 use std::process::ExitCode;
@@ -21,6 +22,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use self::output::say;
+use crate::model::certificates::explained;
 use crate::policy::Diagnostics;
 
 /// An exact, fast rate-limit decision service for Envoy.
@@ -56,6 +58,8 @@ enum Command {
         after_help = "Example:\n  REDIS_SOCKET_TYPE=tcp REDIS_URL=redis:6379 RUNTIME_ROOT=/data penstock drop-in"
     )]
     DropIn,
+    #[command(hide = true)]
+    Entrypoint(entrypoint::Entrypoint),
     /// Print the JSON Schema of policy files, for editors
     #[command(after_help = "Example:\n  penstock schema > policy.schema.json")]
     Schema,
@@ -68,14 +72,7 @@ enum Command {
 
 pub fn main() -> ExitCode {
     crate::net::install_crypto_provider();
-    let program = std::env::args_os().next().unwrap_or_default();
-    // Upstream ignores its arguments, and some manifests pass a stray one.
-    let command = if Path::new(&program).ends_with("ratelimit") {
-        Command::DropIn
-    } else {
-        Cli::parse().command
-    };
-    run(command).unwrap_or_else(|error| {
+    run(parse(std::env::args_os().collect())).unwrap_or_else(|error| {
         if error
             .downcast_ref::<std::io::Error>()
             .is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
@@ -84,10 +81,19 @@ pub fn main() -> ExitCode {
         }
         match error.downcast_ref::<Diagnostics>() {
             Some(diagnostics) => eprintln!("{diagnostics}"),
-            None => eprintln!("error: {error:#}"),
+            None => eprintln!("error: {}", explained(error)),
         }
         ExitCode::FAILURE
     })
+}
+
+fn parse(command_line: Vec<OsString>) -> Command {
+    // Upstream ignores its arguments, and some manifests pass a stray one.
+    let program = command_line.first().map(Path::new);
+    if program.is_some_and(|program| program.ends_with("ratelimit")) {
+        return Command::DropIn;
+    }
+    Cli::parse_from(command_line).command
 }
 
 fn run(command: Command) -> Result<ExitCode> {
@@ -103,6 +109,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Simulation(command) => command.run(),
         Command::Bench(bench) => bench.run(),
         Command::DropIn => serve::drop_in(),
+        Command::Entrypoint(entrypoint) => run(parse(entrypoint.command_line())),
         Command::Schema => output::json(&crate::policy::spec::schema()).map(|()| ExitCode::SUCCESS),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -10,7 +10,7 @@ use super::output::say;
 use super::settings::environment;
 use crate::limiter::Meters;
 use crate::model::Secret;
-use crate::net::{self, Address};
+use crate::net::{self, Address, Loss};
 use crate::service::{self, Addresses, Launch, Settings};
 use crate::telemetry::{Exporters, LogFormat};
 use crate::upstream;
@@ -132,12 +132,14 @@ fn start(
 
     let metrics_settings = &settings.service.metrics;
     let mut exporters = Exporters::new(metrics_settings)?;
-    let extra_counts = upstream::add_metrics(&mut exporters, metrics_settings)?;
+    let exports = upstream::add_metrics(&mut exporters, metrics_settings)?;
     let metrics = exporters.install()?;
+    Loss::publish_zeros();
+    std::panic::set_hook(Box::new(|panic| Loss::Panic.note(panic)));
     let launch = Launch {
         fixed_policy: demo_policy,
         metrics,
-        meters: Meters::new(metrics_settings, extra_counts),
+        meters: Meters::new(metrics_settings, exports.extra, exports.push),
         debug_routes: upstream::debug_routes,
         announce: match demo_policy {
             Some(_) => |addresses| say(welcome(addresses)),

@@ -29,7 +29,10 @@ pub(crate) enum Feed {
 
 impl Feed {
     /// Returns the policy to start with. Over xDS that is one that is pending.
-    pub(crate) fn open(settings: &PolicySettings, defaults: Defaults) -> Result<(Policy, Self)> {
+    pub(crate) async fn open(
+        settings: &PolicySettings,
+        defaults: Defaults,
+    ) -> Result<(Policy, Self)> {
         match (&settings.path, &settings.xds.server) {
             (Some(path), None) => {
                 let mut watcher = Watcher::new(
@@ -41,10 +44,11 @@ impl Feed {
                 );
                 Ok((accept(watcher.load())?, Self::Files(watcher)))
             }
-            (None, Some(_)) => Ok((
-                Policy::default(),
-                Self::Xds(Box::new(xds::Client::new(&settings.xds, defaults)?)),
-            )),
+            (None, Some(_)) => {
+                let client = xds::Client::new(&settings.xds, defaults)?;
+                client.check_certificate().await?;
+                Ok((Policy::default(), Self::Xds(Box::new(client))))
+            }
             (Some(_), Some(_)) => {
                 bail!(
                     "policies come from files or over xDS, not both; remove policy.path or policy.xds.server"

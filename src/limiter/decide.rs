@@ -3,18 +3,20 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::SemaphorePermit;
 use tokio::time::{Instant, sleep};
 
 use super::decision::Decision;
 use super::engine::{Engine, InForce};
+use super::holds::Place;
 use super::meters::CallResult;
 use super::plan::Plan;
 use super::request::Request;
 use super::timeouts::Timing;
 use super::verdict::{Refusal, Undecided, Verdict};
+use crate::algorithm::{Action, Terms};
 use crate::model::FailureMode;
 use crate::model::clock::micros;
+use crate::model::throttle::warn_throttled;
 use crate::store::{Charge, Charges, DecidedBy, Reading, Store, ThreadStore};
 
 /// One thread's way to decide.
@@ -68,20 +70,46 @@ impl Limiter {
         let patience = timing.patience();
         let mut plan = Plan::new(&in_force.policy, request, settings.quota_mode);
         plan.excuse_unenforced(settings.shadow_mode);
-        let _may_be_held = self.allow_hold(&mut plan, patience);
+        let _place = self.allow_hold(&mut plan, patience);
         let patience = patience.unwrap_or(Duration::MAX);
         let deadline = timing.arrived + patience.min(settings.store_timeout);
         let readings = self.store.decide(&plan.charges, deadline).await;
-        let verdict = self.conclude(&in_force, &plan, &readings)?;
+        let mut verdict = self.conclude(&in_force, &plan, &readings)?;
         let elapsed = timing.arrived.elapsed();
         self.engine.meters.decision_seconds.record(elapsed);
-
-        if verdict.delay > 0 {
-            let delay = Duration::from_micros(verdict.delay).min(patience.saturating_sub(elapsed));
-            // The box keeps this rare timer out of every call's future.
-            Box::pin(hold(delay)).await;
+        if verdict.delay == 0 {
+            return Ok(verdict);
         }
+
+        // A hold may last for minutes, and must not keep a policy alive that has been replaced.
+        let refunds = refunds(&plan.charges, &readings);
+        drop(plan);
+        drop(in_force);
+        let delay = Duration::from_micros(verdict.delay).min(patience.saturating_sub(elapsed));
+        // The box keeps this rare work out of every call's future.
+        Box::pin(self.hold(hold(delay), delay, &mut verdict, refunds)).await;
         Ok(verdict)
+    }
+
+    /// Waits for the end of the hold. If the service stops first, the call is refused instead, since
+    /// one that is cut off would be let through before its turn.
+    async fn hold(
+        &self,
+        held: impl Future,
+        delay: Duration,
+        verdict: &mut Verdict,
+        refunds: Charges,
+    ) {
+        let turn = Instant::now() + delay;
+        tokio::select! {
+            biased;
+            _ = held => return,
+            () = self.engine.is_stopping.cancelled() => {}
+        }
+        warn_throttled!("refusing calls whose turn in a leaky bucket comes after the stop");
+        verdict.refuse_for_stopping(micros(turn - Instant::now()).max(1));
+        // With no time left they go on their tabs, which are settled before the exit.
+        self.store.decide(&refunds, Instant::now()).await;
     }
 
     /// Counts what became of a call, and gives its verdict.
@@ -150,26 +178,36 @@ impl Limiter {
         self.engine.meters.calls[result as usize].increment(1);
     }
 
-    /// Tells leaky buckets how long they may hold this call: not at all, if they hold too many.
-    ///
-    /// The call counts as held for as long as the permit lives.
-    fn allow_hold(
-        &self,
-        plan: &mut Plan,
-        patience: Option<Duration>,
-    ) -> Option<SemaphorePermit<'_>> {
-        if !plan
-            .charges
-            .iter()
-            .any(|charge| charge.terms.takes_a_turn())
-        {
-            return None;
-        }
-        let permit = self.engine.holds.try_acquire().ok();
-        plan.limit_delay(match permit {
+    /// Tells leaky buckets how long they may hold this call: not at all, if it gets no place.
+    fn allow_hold(&self, plan: &mut Plan, patience: Option<Duration>) -> Option<Place<'_>> {
+        let takes_a_turn = |charge: &&Charge| charge.terms.takes_a_turn();
+        plan.charges.iter().find(takes_a_turn)?;
+        let place = self
+            .engine
+            .holds
+            .take(plan.charges.iter().filter(takes_a_turn));
+        plan.limit_delay(match place {
             Some(_) => patience.map(micros),
             None => Some(0),
         });
-        permit
+        place
     }
+}
+
+/// What returns the costs of a request that is refused after all. Its turns stay taken, since later
+/// requests have been given theirs.
+fn refunds(charges: &[Charge], readings: &[Reading]) -> Charges {
+    let refund = |(charge, reading): (&Charge, &Reading)| {
+        let terms = &charge.terms;
+        let is_returned =
+            reading.spent && terms.cost > 0 && !terms.must_record() && !terms.takes_a_turn();
+        is_returned.then(|| Charge {
+            terms: Terms {
+                action: Action::Refund,
+                ..terms.clone()
+            },
+            ..charge.clone()
+        })
+    };
+    charges.iter().zip(readings).filter_map(refund).collect()
 }

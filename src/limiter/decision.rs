@@ -83,8 +83,8 @@ impl<'a, 'p> Decision<'a, 'p> {
             .map(move |(index, charge)| Decided {
                 charge,
                 origin: plan.origins[index],
-                descriptor: &plan.request.descriptors[charge.descriptor],
-                matched: &plan.matches[charge.descriptor],
+                descriptor: &plan.request.descriptors[plan.origins[index].descriptor],
+                matched: &plan.matches[plan.origins[index].descriptor],
                 reading: &self.readings[index],
                 outcome: self.outcome(charge, self.readings[index].fits),
             })
@@ -108,10 +108,11 @@ impl<'a, 'p> Decision<'a, 'p> {
     }
 
     pub(crate) fn verdict(&self) -> Verdict {
-        let statuses = self.statuses();
+        let (statuses, looser) = self.statuses();
         let mut verdict = Verdict {
             metadata: self.metadata(&statuses),
             statuses,
+            looser,
             ..Verdict::default()
         };
         if self.admission.admitted {
@@ -128,26 +129,30 @@ impl<'a, 'p> Decision<'a, 'p> {
         verdict
     }
 
-    fn statuses(&self) -> Vec<Status> {
+    /// Also returns the standings that no status shows.
+    fn statuses(&self) -> (Vec<Status>, Vec<Standing>) {
+        let mut looser = Vec::new();
         let mut statuses = vec![Status::NoLimit; self.plan.request.descriptors.len()];
         for (status, matched) in statuses.iter_mut().zip(&self.plan.matches) {
             if matched.unlimited.is_some() {
                 *status = Status::Unlimited;
             }
         }
-        for (index, charge) in self.plan.charges.iter().enumerate() {
-            let Some(standing) = self.standing(index) else {
+        for (index, origin) in self.plan.origins.iter().enumerate() {
+            let Some(mut standing) = self.standing(index) else {
                 continue;
             };
-            let status = &mut statuses[charge.descriptor];
-            if status
-                .standing()
-                .is_none_or(|shown| standing.is_tighter_than(shown))
-            {
-                *status = Status::Limited(standing);
+            match &mut statuses[origin.descriptor] {
+                Status::Limited(shown) => {
+                    if standing.is_tighter_than(shown) {
+                        std::mem::swap(shown, &mut standing);
+                    }
+                    looser.push(standing);
+                }
+                status => *status = Status::Limited(standing),
             }
         }
-        statuses
+        (statuses, looser)
     }
 
     /// `None` for a charge that passed without a look at its counter.
@@ -200,7 +205,7 @@ impl<'a, 'p> Decision<'a, 'p> {
         // A request is refused only for a charge that does not fit, so there is always one.
         let blamed = blamed.unwrap_or_default();
 
-        let descriptor = self.plan.charges[blamed].descriptor;
+        let descriptor = self.plan.origins[blamed].descriptor;
         // Envoy makes its own Retry-After from the statuses.
         if let Status::Limited(standing) = &mut verdict.statuses[descriptor] {
             standing.reset_after = retry_after;
@@ -217,20 +222,20 @@ impl<'a, 'p> Decision<'a, 'p> {
     fn must_have_room(&self) -> impl Iterator<Item = usize> {
         let wait_for_all =
             |charges: &Range<usize>| charges.clone().map(|index| self.retry_after(index)).max();
-        let soonest_quota = self.descriptors_with(Role::Quota).min_by_key(wait_for_all);
-        self.descriptors_with(Role::Enforced)
+        let soonest_quota = self.groups_with(Role::Quota).min_by_key(wait_for_all);
+        self.groups_with(Role::Enforced)
             .chain(soonest_quota)
             .flatten()
     }
 
-    /// For each descriptor with this role, the indices of its charges.
-    fn descriptors_with(&self, role: Role) -> impl Iterator<Item = Range<usize>> {
-        let by_descriptor = self
+    /// For each group with this role, the indices of its charges.
+    fn groups_with(&self, role: Role) -> impl Iterator<Item = Range<usize>> {
+        let by_group = self
             .plan
             .charges
-            .chunk_by(|left, right| left.descriptor == right.descriptor);
+            .chunk_by(|left, right| left.group == right.group);
         let mut end = 0;
-        by_descriptor.filter_map(move |charges| {
+        by_group.filter_map(move |charges| {
             let start = end;
             end += charges.len();
             (charges[0].role == role).then_some(start..end)
@@ -243,18 +248,25 @@ impl<'a, 'p> Decision<'a, 'p> {
 
     fn metadata(&self, statuses: &[Status]) -> Option<Map<String, Value>> {
         let mut merged = None;
-        for (matched, status) in self.plan.matches.iter().zip(statuses) {
-            let passed = match status {
-                Status::NoLimit => false,
-                Status::Unlimited => true,
-                Status::Limited(standing) => standing.role == Role::Shadow || !standing.exhausted,
-            };
-            let metadata = matched.node.and_then(|node| node.metadata.as_deref());
-            if passed && let Some(metadata) = metadata {
+        for (descriptor, matched) in self.plan.matches.iter().enumerate() {
+            if let Some(metadata) = matched.node.and_then(|node| node.metadata.as_deref())
+                && statuses[descriptor] != Status::NoLimit
+                && self.has_passed(descriptor)
+            {
                 merge(merged.get_or_insert_default(), metadata);
             }
         }
         merged
+    }
+
+    fn has_passed(&self, descriptor: usize) -> bool {
+        let passes = |index: usize| {
+            self.plan.charges[index].role == Role::Shadow || self.admission.has_room(index)
+        };
+        let charges = 0..self.plan.charges.len();
+        charges
+            .filter(|index| self.plan.origins[*index].descriptor == descriptor)
+            .all(passes)
     }
 }
 

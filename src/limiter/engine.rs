@@ -4,8 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use tokio::sync::Semaphore;
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
 
+use super::holds::Holds;
 use super::meters::{Meters, RuleTotals, Tallies};
 use super::most_refused::RefusedCaller;
 use super::settings::EngineSettings;
@@ -34,8 +36,10 @@ pub struct Engine {
     pub(super) settings: EngineSettings,
     pub(super) clock: Clock,
     pub(super) in_force: ArcSwap<InForce>,
-    /// A call needs one of these permits before a leaky bucket may hold it.
-    pub(super) holds: Semaphore,
+    /// The policies that have been replaced, and that calls in flight still use.
+    retired: Mutex<Vec<Arc<InForce>>>,
+    pub(super) holds: Holds,
+    pub(super) is_stopping: CancellationToken,
     pub(super) meters: Arc<Meters>,
 }
 
@@ -54,7 +58,9 @@ impl Engine {
         Arc::new(Self {
             storage,
             in_force: ArcSwap::from_pointee(InForce::new(policy, &meters)),
-            holds: Semaphore::new(settings.max_held.min(Semaphore::MAX_PERMITS)),
+            retired: Mutex::default(),
+            holds: Holds::new(settings.max_held),
+            is_stopping: CancellationToken::new(),
             meters,
             settings,
             clock,
@@ -68,37 +74,58 @@ impl Engine {
     /// Calls in flight finish under the old policy. Usage carries over, since counters are not
     /// named by their rules.
     pub fn set_policy(&self, policy: Policy) {
-        let old = self
-            .in_force
-            .swap(Arc::new(InForce::new(policy, &self.meters)));
-        // Freeing a large policy takes too long for whichever call happens to use it last.
-        std::thread::spawn(move || {
-            while Arc::strong_count(&old) > 1 {
-                std::thread::sleep(Duration::from_millis(10));
-            }
-        });
+        let mut retired = self.retired.lock();
+        let new = Arc::new(InForce::new(policy, &self.meters));
+        retired.push(self.in_force.swap(new));
+        self.free_unused(&mut retired);
+    }
+
+    /// Freeing a large policy would take too long for whichever call happens to use it last.
+    fn free_unused(&self, retired: &mut Vec<Arc<InForce>>) {
+        let mut has_freed = false;
+        for unused in retired.extract_if(.., |old| Arc::strong_count(old) == 1) {
+            unused.tallies.publish();
+            has_freed = true;
+        }
+        if has_freed {
+            self.in_force.load().tallies.drop_other_series();
+        }
+    }
+
+    /// From now on, a call that would be held for its turn in a leaky bucket is refused.
+    pub fn refuse_held_calls(&self) {
+        self.is_stopping.cancel();
     }
 
     /// Drops some of what has expired from memory.
     pub fn sweep(&self) {
         self.storage.sweep();
         self.meters.refused.sweep(self.clock.now());
+        self.free_unused(&mut self.retired.lock());
     }
 
-    /// Brings the metrics recorder up to date.
+    /// Brings the metrics up to date.
     pub fn publish_metrics(&self) {
-        self.in_force.load().tallies.publish();
+        self.publish_tallies();
         self.storage.publish_metrics();
-        let held = self
-            .settings
-            .max_held
-            .saturating_sub(self.holds.available_permits());
-        metrics::gauge!("penstock_held_calls").set(held as f64);
+        metrics::gauge!("penstock_held_calls").set(self.holds.taken() as f64);
     }
 
-    /// The totals since this replica started, for each rule that has seen traffic.
+    fn publish_tallies(&self) {
+        let retired = self.retired.lock();
+        for in_force in retired.iter().chain([&self.in_force.load_full()]) {
+            in_force.tallies.publish();
+        }
+    }
+
+    /// Writes the series of rules and domains, which the metrics recorder does not have.
+    pub(crate) fn render_series(&self, page: &mut String) {
+        self.meters.render(page);
+    }
+
+    /// The totals for each rule that has seen traffic.
     pub(crate) fn rule_totals(&self) -> Vec<RuleTotals> {
-        self.in_force.load().tallies.publish();
+        self.publish_tallies();
         self.meters.totals()
     }
 

@@ -3,15 +3,16 @@
 //!
 //! One [`Engine`] is shared by all threads. Each thread decides through its own [`Limiter`].
 
+mod arrange;
 mod costing;
 mod decide;
 mod decision;
 mod engine;
+mod holds;
 mod inspect;
 mod meters;
 mod most_refused;
 mod plan;
-
 mod rehearsal;
 mod request;
 mod settings;

@@ -3,6 +3,7 @@
 
 use smallvec::SmallVec;
 
+use super::arrange::arrange;
 use super::costing::Costing;
 use super::request::{Descriptor, Request};
 use crate::algorithm::Period;
@@ -37,6 +38,8 @@ pub struct Match<'a> {
 /// Where one charge came from.
 #[derive(Clone, Copy)]
 pub struct Origin<'a> {
+    /// The index of its descriptor in the request.
+    pub descriptor: usize,
     /// `None` for an override.
     pub rule: Option<&'a Rule>,
     /// Its cost is recorded even if it is refused, only because the limit has no `cost` key.
@@ -51,7 +54,7 @@ impl<'a> Origin<'a> {
     }
 
     pub fn name(self) -> &'a str {
-        self.rule.map_or("", |rule| &rule.name)
+        self.rule.map_or("", Rule::name)
     }
 }
 
@@ -135,7 +138,10 @@ struct Planner<'a> {
 impl<'a> Planner<'a> {
     fn add_all(&mut self, matches: &mut [Match<'a>]) {
         let rules = nodes(matches).flat_map(|node| &node.rules);
-        let replaced: SmallVec<[&String; 4]> = rules.flat_map(|rule| &rule.replaces).collect();
+        let replaced: SmallVec<[&str; 4]> = rules
+            .flat_map(|rule| &rule.replaces)
+            .map(String::as_str)
+            .collect();
         for (descriptor, matched) in matches.iter_mut().enumerate() {
             if let Some((count, period)) = self.request.descriptors[descriptor].usable_override() {
                 self.add_override(descriptor, &matched.path, count, period);
@@ -143,7 +149,7 @@ impl<'a> Planner<'a> {
                 let in_force = node
                     .rules
                     .iter()
-                    .filter(|rule| !replaced.contains(&&rule.name));
+                    .filter(|rule| !replaced.contains(&rule.name()));
                 self.add_rules(
                     descriptor,
                     matched,
@@ -152,8 +158,10 @@ impl<'a> Planner<'a> {
                 );
             }
         }
-        if self.charges.len() > 1 {
-            Charge::line_up(&mut self.charges);
+        if self.charges.len() > 1
+            && let Some(order) = arrange(&mut self.charges, self.request)
+        {
+            self.origins = order.iter().map(|index| self.origins[*index]).collect();
         }
     }
 
@@ -176,12 +184,13 @@ impl<'a> Planner<'a> {
             self.charges.push(Charge {
                 key: identity.counter(*limit_id),
                 terms: costing.terms(limit.clone()),
-                descriptor,
+                group: descriptor,
                 role,
                 rule: rule.id,
                 on_store_failure: rule.on_store_failure,
             });
             self.origins.push(Origin {
+                descriptor,
                 rule: Some(rule),
                 is_taken_for_a_report: costing.is_taken_for_a_report(),
             });
@@ -198,12 +207,13 @@ impl<'a> Planner<'a> {
         self.charges.push(Charge {
             key: path.literal_identity().counter(LimitId::of(&limit)),
             terms: costing.terms(limit),
-            descriptor,
+            group: descriptor,
             role: self.usual_role,
             rule: rule.map_or(RuleId::default(), |rule| rule.id),
             on_store_failure: rule.map_or(defaults.on_store_failure, |rule| rule.on_store_failure),
         });
         self.origins.push(Origin {
+            descriptor,
             rule: None,
             is_taken_for_a_report: costing.is_taken_for_a_report(),
         });

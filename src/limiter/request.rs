@@ -38,10 +38,24 @@ pub struct Descriptor {
 }
 
 impl Descriptor {
+    pub(crate) const BACKEND_KEYS: [&str; 2] = ["backend_name", "model_name_override"];
+
     /// The count and period of its override, unless that is to be ignored.
     pub(super) fn usable_override(&self) -> Option<(u64, Period)> {
         let limit = self.limit.filter(|_| !self.entries.is_empty())?;
         Some((limit.count.into(), limit.period?))
+    }
+
+    /// The back end that Envoy AI Gateway is asking about: its name and its model.
+    pub(crate) fn backend(&self) -> Option<[&[u8]; 2]> {
+        let backend = Self::BACKEND_KEYS.map(|key| {
+            let entry = self.entries.iter().rfind(|entry| entry.key == key);
+            entry.map_or(&[][..], |entry| &entry.value)
+        });
+        backend
+            .iter()
+            .any(|value| !value.is_empty())
+            .then_some(backend)
     }
 
     pub fn new<K: AsRef<[u8]>, V: AsRef<[u8]>>(entries: impl IntoIterator<Item = (K, V)>) -> Self {

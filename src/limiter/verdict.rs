@@ -13,6 +13,8 @@ pub struct Verdict {
     pub refusal: Option<Refusal>,
     /// There is one for each descriptor.
     pub statuses: Vec<Status>,
+    /// The limits that a tighter one of the same descriptor keeps out of its status.
+    pub looser: Vec<Standing>,
     /// The index of the descriptor whose limit the headers show.
     pub headline: Option<usize>,
     /// How long a leaky bucket holds the call.
@@ -28,6 +30,29 @@ impl Verdict {
 
     pub fn headline(&self) -> Option<&Standing> {
         self.statuses[self.headline?].standing()
+    }
+
+    /// Every limit that a caller may be told of.
+    pub(crate) fn enforced_standings(&self) -> impl Iterator<Item = &Standing> {
+        let shown = self.statuses.iter().filter_map(Status::standing);
+        shown
+            .chain(&self.looser)
+            .filter(|standing| standing.role != Role::Shadow)
+    }
+
+    /// Turns this into the refusal of a call that cannot be held for the rest of its delay.
+    pub(super) fn refuse_for_stopping(&mut self, rest: Micros) {
+        self.refusal = Some(Refusal {
+            rule: "(stopping)".to_owned(),
+            retry_after: Some(rest),
+        });
+        if let Some(Status::Limited(standing)) =
+            self.headline.map(|index| &mut self.statuses[index])
+        {
+            standing.exhausted = true;
+            standing.remaining = 0;
+            standing.reset_after = rest;
+        }
     }
 }
 
@@ -75,7 +100,7 @@ pub struct Standing {
 
 impl Standing {
     /// An exhausted limit is the closest to refusing, and of two, the one with the longer wait.
-    pub(super) fn is_tighter_than(&self, other: &Self) -> bool {
+    pub(crate) fn is_tighter_than(&self, other: &Self) -> bool {
         match (self.exhausted, other.exhausted) {
             (true, true) => self.reset_after > other.reset_after,
             (false, false) => self.remaining < other.remaining,

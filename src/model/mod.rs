@@ -1,5 +1,6 @@
 //! The few nouns that every other layer shares.
 
+pub(crate) mod certificates;
 pub mod clock;
 mod entry;
 mod failure_mode;

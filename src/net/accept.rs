@@ -12,8 +12,8 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::listener::{Listener, Socket, Stream};
+use super::loss::Loss;
 use super::settings::ConnectionSettings;
-use crate::model::throttle::warn_throttled;
 
 /// What the connections of all listeners share.
 pub(crate) struct Connections {
@@ -64,17 +64,15 @@ impl Connections {
             let socket = match accepted {
                 Ok(socket) => socket,
                 Err(error) => {
-                    warn_throttled!(%error, "cannot accept a connection");
+                    Loss::TooManyConnections.note(error);
                     // Most likely no file descriptor is left, and trying again at once would spin.
                     tokio::time::sleep(Duration::from_millis(10)).await;
                     continue;
                 }
             };
             let Ok(permit) = permits.clone().try_acquire_owned() else {
-                warn_throttled!(
-                    max = self.settings.max,
-                    "refusing a connection, as too many are open"
-                );
+                Loss::TooManyConnections
+                    .note(format_args!("connections.max is {}", self.settings.max));
                 continue;
             };
             let load = |worker: &&Arc<Worker>| worker.open_connections.load(Ordering::Relaxed);
@@ -87,12 +85,28 @@ impl Connections {
             let connections = self.clone();
             let connection = async move {
                 if let Err(error) = worker.serve(socket, &connections).await {
-                    tracing::debug!(%error, "a connection ended badly");
+                    note_bad_end(&error);
                 }
                 worker.open_connections.fetch_sub(1, Ordering::Relaxed);
                 drop(permit);
             };
             self.open.spawn_on(connection, &chosen.runtime);
         }
+    }
+}
+
+/// A client that merely hangs up, as a TCP health check does, has lost nothing.
+fn note_bad_end(error: &anyhow::Error) {
+    let broke_http2 = |error: &h2::Error| {
+        error
+            .reason()
+            .is_some_and(|reason| reason != h2::Reason::NO_ERROR)
+    };
+    let broke_protocol = error.downcast_ref().is_some_and(broke_http2)
+        || error.downcast_ref().is_some_and(hyper::Error::is_parse);
+    if broke_protocol {
+        Loss::Protocol.note(error);
+    } else {
+        tracing::debug!(%error, "a connection ended badly");
     }
 }

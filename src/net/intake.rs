@@ -44,6 +44,8 @@ pub(crate) struct BusyConnections(Arc<AtomicUsize>);
 /// One connection's claim on its thread.
 pub(crate) struct Intake {
     busy_connections: BusyConnections,
+    /// The calls that are being decided, or are on hold.
+    calls: AtomicUsize,
     work_in_hand: AtomicUsize,
     /// How much of that, the oldest, no longer counts against its share.
     work_excused: AtomicUsize,
@@ -53,7 +55,7 @@ pub(crate) struct Intake {
     arrived: Mutex<Instant>,
 }
 
-/// Counts as work in hand until it is dropped.
+/// One call. It counts as work in hand until it is set aside or dropped.
 pub(crate) struct Work {
     intake: Arc<Intake>,
     amount: usize,
@@ -63,6 +65,7 @@ impl Intake {
     pub(crate) fn new(busy_connections: BusyConnections) -> Arc<Self> {
         Arc::new(Self {
             busy_connections,
+            calls: AtomicUsize::new(0),
             work_in_hand: AtomicUsize::new(0),
             work_excused: AtomicUsize::new(0),
             ration_left: AtomicUsize::new(0),
@@ -92,6 +95,7 @@ impl Intake {
 
     pub(crate) fn take_on(self: &Arc<Self>, descriptors: usize) -> Work {
         let amount = descriptors.max(1);
+        self.calls.fetch_add(1, Ordering::Relaxed);
         if self.work_in_hand.fetch_add(amount, Ordering::Relaxed) == 0 {
             self.busy_connections.0.fetch_add(1, Ordering::Relaxed);
         }
@@ -99,6 +103,10 @@ impl Intake {
             intake: self.clone(),
             amount,
         }
+    }
+
+    pub(crate) fn has_calls(&self) -> bool {
+        self.calls.load(Ordering::Relaxed) > 0
     }
 
     fn finish(&self, amount: usize) {
@@ -122,9 +130,19 @@ impl Intake {
     }
 }
 
+impl Work {
+    /// A call that only waits for its turn costs the thread nothing.
+    pub(crate) fn set_aside(&mut self) {
+        if let amount @ 1.. = std::mem::take(&mut self.amount) {
+            self.intake.finish(amount);
+        }
+    }
+}
+
 impl Drop for Work {
     fn drop(&mut self) {
-        self.intake.finish(self.amount);
+        self.set_aside();
+        self.intake.calls.fetch_sub(1, Ordering::Relaxed);
     }
 }
 

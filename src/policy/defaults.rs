@@ -13,6 +13,8 @@ pub struct Defaults {
     pub algorithm: Option<Algorithm>,
     pub charge: ChargeMode,
     pub calendar: bool,
+    /// Months follow the calendar even where other periods do not.
+    pub calendar_months: bool,
     pub on_store_failure: FailureMode,
 }
 
@@ -22,6 +24,7 @@ impl Default for Defaults {
             algorithm: None,
             charge: ChargeMode::Allowed,
             calendar: true,
+            calendar_months: false,
             on_store_failure: FailureMode::Local,
         }
     }
@@ -39,6 +42,10 @@ impl Defaults {
         })
     }
 
+    pub(super) fn wants_calendar(&self, period: Period) -> bool {
+        self.calendar || (self.calendar_months && period.in_units() == Some((1, Unit::Month)))
+    }
+
     /// The limit that a request brings with it, given the algorithm of the rule that it overrides.
     pub(crate) fn override_limit(
         &self,
@@ -50,7 +57,7 @@ impl Defaults {
             Algorithm::SlidingWindowLog if count > MAX_LOG_COUNT => Algorithm::SlidingWindowCounter,
             algorithm => algorithm,
         };
-        let follows_calendar = algorithm == Algorithm::FixedWindow && self.calendar;
+        let follows_calendar = algorithm == Algorithm::FixedWindow && self.wants_calendar(period);
         let calendar = Calendar::new(period, TimeZone::UTC).filter(|_| follows_calendar);
         Limit {
             calendar,

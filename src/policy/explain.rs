@@ -43,7 +43,7 @@ impl Path<'_, '_> {
             });
         };
         let key = String::from_utf8_lossy(&entry.key).into_owned();
-        Some(if level.0.contains_key(&entry.key[..]) {
+        Some(if level.keys().any(|key| key == entry.key) {
             Stop::UnknownValue {
                 entry: matched + 1,
                 key,
@@ -60,7 +60,6 @@ impl Path<'_, '_> {
 
 fn keys(level: &Level) -> Vec<String> {
     let mut keys: Vec<_> = level
-        .0
         .keys()
         .map(|key| String::from_utf8_lossy(key).into_owned())
         .collect();

@@ -6,13 +6,18 @@ use std::net::IpAddr;
 use foldhash::HashMap;
 use regex_automata::meta::Regex;
 
-use super::networks::{self, Networks};
+use super::address;
+use super::networks::Networks;
 use super::wildcards::{Text, Wildcards};
 use crate::model::Entry;
 
-/// Siblings by key. Nodes are named by their index in the policy, which follows file order.
+/// Siblings by key. Most levels are empty, and then take only a pointer's room.
+///
+/// Nodes are named by their index in the policy, which follows file order.
 #[derive(Default)]
-pub(super) struct Level(pub HashMap<Box<[u8]>, Branch>);
+pub(super) struct Level(Option<Box<Branches>>);
+
+type Branches = HashMap<Box<[u8]>, Branch>;
 
 #[derive(Default)]
 pub(super) struct Branch {
@@ -33,8 +38,19 @@ pub(super) struct Choice {
 }
 
 impl Level {
+    pub(super) fn new(branches: Branches) -> Self {
+        Self((!branches.is_empty()).then(|| Box::new(branches)))
+    }
+
+    pub(super) fn keys(&self) -> impl Iterator<Item = &[u8]> {
+        self.0
+            .iter()
+            .flat_map(|branches| branches.keys())
+            .map(|key| &**key)
+    }
+
     pub(crate) fn choose(&self, entry: &Entry) -> Option<Choice> {
-        let branch = self.0.get(&entry.key[..])?;
+        let branch = self.0.as_ref()?.get(&entry.key[..])?;
         let value = &entry.value[..];
         if let Some(node) = branch.by_text(value) {
             return Some(Choice {
@@ -65,8 +81,19 @@ impl Branch {
 
     fn by_range(&self, value: &[u8]) -> Option<Choice> {
         let ranges = self.networks.as_ref()?;
-        let address = networks::parse_address(value)?;
-        let (node, prefix) = ranges.find(address)?;
+        let mut address = address::parse(value)?;
+        let mut found = ranges.find(address);
+        if let IpAddr::V6(written) = address
+            && let Some((carried, form_prefix)) = address::carried_by(written)
+        {
+            address = carried.into();
+            // A range that names this IPv6 form comes first, and a wider IPv6 range last.
+            let names_the_form = found.is_some_and(|(_, prefix)| prefix >= form_prefix);
+            if !names_the_form {
+                found = ranges.find(address).or(found);
+            }
+        }
+        let (node, prefix) = found?;
         Some(Choice {
             node,
             address: Some((address, prefix)),

@@ -12,7 +12,7 @@ impl Policy {
     pub fn load(source: &Source, defaults: &Defaults) -> Loaded {
         let mut diagnostics = Diagnostics::default();
         let files = source.read(&mut diagnostics);
-        Self::from_files(&files, defaults, diagnostics)
+        Self::from_files(files, defaults, diagnostics)
     }
 
     /// Loads one file's text.
@@ -21,18 +21,20 @@ impl Policy {
             name: "policy.yaml".into(),
             bytes: text.into(),
         };
-        Self::from_files(&[file], defaults, Diagnostics::default())
+        Self::from_files(vec![file], defaults, Diagnostics::default())
     }
 
     pub fn from_files(
-        files: &[SourceFile],
+        files: Vec<SourceFile>,
         defaults: &Defaults,
         mut diagnostics: Diagnostics,
     ) -> Loaded {
+        let version = files::version(&files);
+        // Each file's text is freed as soon as it has been read.
         let specs = files
-            .iter()
-            .filter_map(|file| read::file(file, &mut diagnostics))
+            .into_iter()
+            .filter_map(|file| read::file(&file, &mut diagnostics))
             .collect();
-        compile(specs, defaults, files::version(files), diagnostics)
+        compile(specs, defaults, version, diagnostics)
     }
 }

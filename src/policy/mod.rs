@@ -3,6 +3,7 @@
 //!
 //! Everything is checked when a policy loads, so matching cannot fail.
 
+mod address;
 mod compile;
 mod defaults;
 mod diagnostic;

@@ -1,19 +1,8 @@
 //! Finds the narrowest of many address ranges that holds an address.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 
 use ipnet::{IpNet, Ipv4Net};
-
-/// Reads any spelling of an address, with or without a port. IPv4-mapped addresses become IPv4.
-pub(super) fn parse_address(value: &[u8]) -> Option<IpAddr> {
-    let text = str::from_utf8(value.trim_ascii()).ok()?;
-    let bare = text.trim_start_matches('[').trim_end_matches(']');
-    let address = bare
-        .parse()
-        .or_else(|_| text.parse().map(|socket: SocketAddr| socket.ip()))
-        .ok()?;
-    Some(IpAddr::to_canonical(&address))
-}
 
 /// Reads a range, or one address.
 pub(super) fn parse_range(text: &str) -> Option<IpNet> {

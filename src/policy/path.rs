@@ -103,7 +103,7 @@ impl<'p> Path<'p, '_> {
         let level = |(node, value): (&Node, Option<&[u8]>)| match value {
             Some(value) => format!(
                 "{}={}",
-                printable(&node.key, LABEL_CHARACTERS),
+                printable(&*node.key, LABEL_CHARACTERS),
                 printable(value, LABEL_CHARACTERS)
             ),
             None => node.to_string(),

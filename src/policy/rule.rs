@@ -15,24 +15,28 @@ pub struct Rule {
     /// Unlike the index, this stays the same across reloads.
     pub id: RuleId,
     /// Stands for the rule in metrics: its name, or else where it is in the tree.
-    pub label: String,
-    /// Empty if it has none.
-    pub name: String,
+    pub label: Box<str>,
+    pub(super) is_named: bool,
     /// `None` is unlimited.
     pub limit: Option<(Limit, LimitId)>,
     pub charge: ChargeMode,
     pub cost: Option<CostKind>,
     pub on_store_failure: FailureMode,
-    pub replaces: Vec<String>,
+    pub replaces: Box<[String]>,
 }
 
 impl Rule {
+    /// It is empty if the rule has none.
+    pub fn name(&self) -> &str {
+        if self.is_named { &self.label } else { "" }
+    }
+
     /// `None` if the rule is unlimited.
     pub fn limit(&self) -> Option<&Limit> {
         self.limit.as_ref().map(|(limit, _)| limit)
     }
 
-    /// `None` after an error. The index, the id and the label are left for the caller.
+    /// `None` after an error. The index, the id and the label of an unnamed rule are left for the caller.
     pub(super) fn new(
         spec: LimitSpec,
         defaults: &Defaults,
@@ -83,13 +87,13 @@ impl Rule {
         Some(Self {
             index: 0,
             id: RuleId::default(),
-            label: String::new(),
-            name,
+            is_named: !name.is_empty(),
+            label: name.into(),
             limit: limit.map(|limit| (limit.clone(), LimitId::of(&limit))),
             charge: spec.charge.unwrap_or(defaults.charge),
             cost: spec.cost,
             on_store_failure: spec.on_store_failure.unwrap_or(defaults.on_store_failure),
-            replaces,
+            replaces: replaces.into(),
         })
     }
 }
@@ -202,7 +206,7 @@ fn calendar(
         })?;
     let wanted = spec
         .calendar
-        .unwrap_or(defaults.calendar || spec.time_zone.is_some());
+        .unwrap_or(defaults.wants_calendar(limit.period) || spec.time_zone.is_some());
     let calendar = Calendar::new(limit.period, zone)
         .filter(|_| wanted && limit.algorithm == Algorithm::FixedWindow);
     if calendar.is_none() && (spec.time_zone.is_some() || spec.calendar == Some(true)) {

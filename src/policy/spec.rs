@@ -5,7 +5,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Position;
+use super::{Diagnostics, Position};
 use crate::algorithm::{Algorithm, MAX_COUNT, Period, Unit};
 use crate::model::FailureMode;
 
@@ -51,12 +51,37 @@ impl Places {
     }
 }
 
+/// Rules that are read one at a time, so that a large policy is never in memory in two forms.
+#[derive(Default)]
+pub struct Descriptors(Option<Box<ReadNext>>);
+
+type ReadNext = dyn FnMut(&mut Diagnostics) -> Option<NodeSpec>;
+
+impl Descriptors {
+    pub(super) fn read_by(
+        read_next: impl FnMut(&mut Diagnostics) -> Option<NodeSpec> + 'static,
+    ) -> Self {
+        Self(Some(Box::new(read_next)))
+    }
+
+    pub(crate) fn of(mut specs: impl Iterator<Item = NodeSpec> + 'static) -> Self {
+        Self::read_by(move |_| specs.next())
+    }
+
+    pub(super) fn next(&mut self, diagnostics: &mut Diagnostics) -> Option<NodeSpec> {
+        self.0.as_mut()?(diagnostics)
+    }
+}
+
 /// The rate limits of one domain.
-#[derive(Clone, Debug, Default, JsonSchema)]
+#[derive(Default, JsonSchema)]
 #[schemars(title = "Penstock policy", deny_unknown_fields)]
 pub struct FileSpec {
     #[schemars(skip)]
     pub name: Arc<str>,
+    /// Room is set aside for so many, since a list that grows needs its memory twice.
+    #[schemars(skip)]
+    pub most_rules: usize,
     #[schemars(skip)]
     pub places: Places,
     /// The `domain` of Envoy's rate-limit filter.
@@ -65,11 +90,12 @@ pub struct FileSpec {
     /// The algorithm of this file's limits, unless they name their own.
     pub algorithm: Option<Algorithm>,
     /// Rules for the first entry of a descriptor.
-    pub descriptors: Option<Vec<NodeSpec>>,
+    #[schemars(with = "Option<Vec<NodeSpec>>")]
+    pub descriptors: Descriptors,
 }
 
 /// Matches one entry of a descriptor.
-#[derive(Clone, Debug, Default, JsonSchema)]
+#[derive(Default, JsonSchema)]
 #[schemars(rename = "Descriptor", deny_unknown_fields)]
 pub struct NodeSpec {
     #[schemars(skip)]
@@ -93,7 +119,8 @@ pub struct NodeSpec {
     /// Several limits, decided together.
     pub rate_limits: Option<Vec<LimitSpec>>,
     /// Rules for the next entry.
-    pub descriptors: Option<Vec<NodeSpec>>,
+    #[schemars(with = "Option<Vec<NodeSpec>>")]
+    pub descriptors: Descriptors,
     /// A request with this descriptor passes and spends nothing.
     pub exempt: Option<bool>,
     /// Count and report, but never refuse.

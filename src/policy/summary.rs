@@ -26,7 +26,8 @@ impl Policy {
     pub fn summarize(&self, node: &Node, rule: &Rule) -> RuleSummary {
         let limit = rule.limit.as_ref().map(|(limit, _)| limit);
         let notes = [
-            (!rule.name.is_empty()).then(|| format!("named {}", printable(&rule.name, 128))),
+            rule.is_named
+                .then(|| format!("named {}", printable(rule.name(), 128))),
             node.shadow.then(|| "shadow".to_owned()),
             node.quota.then(|| "quota".to_owned()),
             self.lineage(node)
@@ -42,7 +43,7 @@ impl Policy {
         ];
         RuleSummary {
             domain: printable(&self.domains[node.domain].name, 128),
-            label: printable(&rule.label, usize::MAX),
+            label: printable(&*rule.label, usize::MAX),
             path: self.describe(node),
             limit: limit.map_or_else(|| "unlimited".to_owned(), ToString::to_string),
             algorithm: limit.map(|limit| limit.algorithm),

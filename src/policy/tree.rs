@@ -34,10 +34,10 @@ pub struct Domain {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Selector {
     Any,
-    Exact(String),
-    Wildcard(String),
-    Regex(String),
-    Ranges(Vec<IpNet>),
+    Exact(Box<str>),
+    Wildcard(Box<str>),
+    Regex(Box<str>),
+    Ranges(Box<[IpNet]>),
 }
 
 impl Selector {
@@ -45,7 +45,7 @@ impl Selector {
     pub fn text(&self) -> String {
         match self {
             Self::Any => String::new(),
-            Self::Exact(text) | Self::Wildcard(text) | Self::Regex(text) => text.clone(),
+            Self::Exact(text) | Self::Wildcard(text) | Self::Regex(text) => text.to_string(),
             Self::Ranges(ranges) => ranges
                 .iter()
                 .map(IpNet::to_string)
@@ -55,8 +55,9 @@ impl Selector {
     }
 }
 
+/// A policy may have a million of these, so its fields are kept small.
 pub struct Node {
-    pub key: String,
+    pub key: Box<str>,
     pub selector: Selector,
     /// For descriptors that end here. The usual one lies in the node, which saves a cache miss.
     pub rules: SmallVec<[Rule; 1]>,
@@ -66,7 +67,7 @@ pub struct Node {
     pub detailed_metric: bool,
     pub value_to_metric: bool,
     /// With `share_threshold`: what stands for every value in a counter's identity.
-    pub shared_as: Option<String>,
+    pub shared_as: Option<Box<str>>,
     pub metadata: Option<Box<serde_json::Map<String, serde_json::Value>>>,
     /// The index of its domain in [`Policy::domains`].
     pub domain: usize,
@@ -93,7 +94,7 @@ impl fmt::Display for Node {
             Selector::Ranges(_) => " in ",
         };
         let (key, text) = (
-            printable(&self.key, LABEL_CHARACTERS),
+            printable(&*self.key, LABEL_CHARACTERS),
             printable(self.selector.text(), LABEL_CHARACTERS),
         );
         write!(formatter, "{key}{relation}{text}")

@@ -36,7 +36,9 @@ pub(super) fn health(health: &Arc<Health>) -> Router {
 pub(super) fn metrics(path: &str, metrics: Arc<Metrics>, engine: Arc<Engine>) -> Router {
     let render = move || {
         engine.publish_metrics();
-        metrics.render(&engine.policy())
+        let mut page = metrics.render(&engine.policy());
+        engine.render_series(&mut page);
+        page
     };
     let page = async move || {
         (

@@ -39,7 +39,7 @@ pub(crate) async fn run(settings: Settings, launch: Launch) -> Result<()> {
     let traces = Traces::start_exporting(&settings.service.tracing)?;
     let (policy, feed) = match launch.fixed_policy {
         Some(text) => Feed::fixed(Policy::parse(text, &settings.defaults))?,
-        None => Feed::open(&settings.service.policy, settings.defaults)?,
+        None => Feed::open(&settings.service.policy, settings.defaults).await?,
     };
     let storage = Storage::open(&settings.store, Clock::default()).await?;
     let engine = Engine::new(
@@ -79,7 +79,7 @@ pub(crate) async fn run(settings: Settings, launch: Launch) -> Result<()> {
         // SIGINT comes from a person, who should not have to wait for proxies.
         _ = interrupt.recv() => {}
     }
-    server.drain().await;
+    server.drain(&engine).await;
     settle_before_exit(&engine.storage, settings.service.shutdown.timeout).await;
     if let Some(traces) = traces {
         tokio::task::spawn_blocking(move || traces.flush()).await?;

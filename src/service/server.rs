@@ -1,6 +1,7 @@
 //! Opens the ports, and starts the threads behind them.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use axum::Router;
@@ -18,6 +19,13 @@ use crate::api::json::HttpApi;
 use crate::limiter::{Engine, Limiter};
 use crate::net::{Address, Connections, Listener, Tls, Worker, spawn_runtime};
 use crate::telemetry::{Metrics, Traces};
+use tokio::time::timeout;
+
+/// A pod without a CPU limit sees all the cores of its node. Each thread has its own connections to
+/// Redis, and this many can already keep several Redis servers busy.
+const MOST_THREADS_BY_DEFAULT: usize = 8;
+/// How long before the end of a drain the calls that are still on hold are refused.
+const TIME_FOR_LAST_ANSWERS: Duration = Duration::from_millis(500);
 
 /// Where the listeners are, with the ports that the system chose.
 #[derive(Clone, Debug)]
@@ -130,15 +138,15 @@ impl Server {
     }
 
     /// Closes the listeners, and lets calls in flight finish for a bounded time.
-    pub(super) async fn drain(&self) {
+    pub(super) async fn drain(&self, engine: &Engine) {
         self.health.start_stopping().await;
         self.connections.closing.cancel();
         let open = &self.connections.open;
         open.close();
-        if tokio::time::timeout(self.shutdown.timeout, open.wait())
-            .await
-            .is_err()
-        {
+        let for_last_answers = TIME_FOR_LAST_ANSWERS.min(self.shutdown.timeout / 2);
+        let _ = timeout(self.shutdown.timeout - for_last_answers, open.wait()).await;
+        engine.refuse_held_calls();
+        if timeout(for_last_answers, open.wait()).await.is_err() {
             tracing::warn!(
                 connections = open.len(),
                 "closing connections that did not finish"
@@ -151,11 +159,18 @@ fn thread_count(settings: &ServiceSettings, engine: &Engine) -> Result<usize> {
     if settings.threads > 0 {
         return Ok(settings.threads);
     }
-    // A Redis on this machine needs a core too, and a thread that competes with it only makes
-    // batches smaller.
     let cores = std::thread::available_parallelism()?.get();
-    let spare_cores = cores - usize::from(engine.storage.has_local_redis());
-    Ok(spare_cores.max(1))
+    Ok(default_thread_count(
+        cores,
+        engine.storage.has_local_redis(),
+    ))
+}
+
+/// A Redis on this machine needs a core too, and a thread that competes with it only makes batches
+/// smaller.
+fn default_thread_count(cores: usize, has_local_redis: bool) -> usize {
+    let spare_cores = cores - usize::from(has_local_redis);
+    spare_cores.clamp(1, MOST_THREADS_BY_DEFAULT)
 }
 
 /// `None` if the address is `off`.
@@ -203,5 +218,17 @@ async fn upkeep(
         health.report().await;
         let chores = chores.clone();
         let _ = tokio::task::spawn_blocking(move || chores(round)).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_large_node_gets_no_more_than_eight_threads() {
+        let machines = [(1, true), (2, true), (2, false), (96, false)];
+        let threads = machines.map(|(cores, redis)| default_thread_count(cores, redis));
+        assert_eq!(threads, [1, 1, 2, 8]);
     }
 }

@@ -30,7 +30,7 @@ pub struct Settings {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ServiceSettings {
-    /// 0 is one for each core that the process may use, less one if Redis is on the same machine.
+    /// 0 is one for each core that the process may use, up to 8.
     pub threads: usize,
     pub policy: PolicySettings,
     pub grpc: GrpcSettings,

@@ -15,21 +15,21 @@ use crate::model::{FailureMode, Role};
 pub struct Charge {
     pub key: CounterKey,
     pub terms: Terms,
-    /// The index of its descriptor in the request. The charges of one descriptor stand together,
-    /// and have the same role.
-    pub descriptor: usize,
+    /// A group has room only if all its charges fit. It is usually one descriptor's. The charges of
+    /// one group stand together, and have the same role.
+    pub group: usize,
     pub role: Role,
     pub rule: RuleId,
     pub on_store_failure: FailureMode,
 }
 
 impl Charge {
-    /// An enforced charge of the first descriptor.
+    /// An enforced charge of the first group.
     pub fn new(key: CounterKey, terms: Terms) -> Self {
         Self {
             key,
             terms,
-            descriptor: 0,
+            group: 0,
             role: Role::Enforced,
             rule: RuleId::default(),
             on_store_failure: FailureMode::default(),
@@ -38,7 +38,7 @@ impl Charge {
 
     pub(crate) fn vote(&self, fits: bool) -> Vote {
         Vote {
-            descriptor: self.descriptor,
+            group: self.group,
             role: self.role,
             fits,
         }
@@ -58,8 +58,10 @@ impl Charge {
         }
     }
 
-    /// Tells each charge how much the earlier ones of its request ask of the same counter.
-    pub fn line_up(charges: &mut [Self]) {
+    /// Tells each charge how much the earlier ones of its request ask of the same counter. Returns
+    /// whether any two share one.
+    pub fn line_up(charges: &mut [Self]) -> bool {
+        let mut shares_a_counter = false;
         let mut by_counter: SmallVec<[usize; 16]> = (0..charges.len()).collect();
         by_counter.sort_unstable_by_key(|&index| (charges[index].key, index));
         for pair in by_counter.windows(2) {
@@ -74,7 +76,9 @@ impl Charge {
             };
             let ahead = earlier.terms.ahead + asked;
             charges[pair[1]].terms.ahead = ahead.min(Terms::MAX_COST);
+            shares_a_counter = true;
         }
+        shares_a_counter
     }
 }
 

@@ -57,6 +57,14 @@ impl MemoryStore {
             let section = locked.section(charge.key);
             let spent = admission.spends(index);
             let snapshot = record(section, charge, spent, now);
+            if !fits[index] {
+                // Under a limit that was lowered, the counter lasts longer than it was last told to.
+                section.keep_at_least(
+                    charge.key,
+                    snapshot.reset_after(&charge.terms.limit, now),
+                    now,
+                );
+            }
             if !fits[index] && charge.role != Role::Shadow {
                 section.note_refusal(charge.key);
             }

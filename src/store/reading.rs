@@ -2,7 +2,7 @@
 
 use smallvec::{SmallVec, smallvec};
 
-use crate::algorithm::{Snapshot, Terms};
+use crate::algorithm::{Counter, Snapshot, Terms};
 use crate::model::FailureMode;
 use crate::model::clock::{Micros, SECOND};
 
@@ -52,6 +52,17 @@ impl Reading {
         smallvec![Self::blank(decided_by); charges]
     }
 
+    /// Makes this the reading of a charge that was not spent, since its request was refused after all.
+    pub fn take_back(&mut self, terms: &Terms) {
+        self.spent = false;
+        if let Some(charged) = self.snapshot.filter(|_| !terms.takes_effect(false)) {
+            let mut counter =
+                Counter::from_snapshot(terms.limit.algorithm, charged, terms.may_stay());
+            counter.give_back(&terms.limit, self.now, terms.cost, charged);
+            self.snapshot = Some(counter.snapshot(terms, self.now));
+        }
+    }
+
     /// The units in use after the charge, or 0 if that is not known.
     pub fn held(&self, terms: &Terms) -> u64 {
         self.snapshot
@@ -61,7 +72,13 @@ impl Reading {
     /// The wait until the same charge would fit.
     pub fn retry_after(&self, terms: &Terms) -> Micros {
         match self.snapshot {
-            Some(counter) if terms.needs_room() => terms.retry_after(counter, self.now),
+            Some(counter) if terms.needs_room() => match terms.retry_after(counter, self.now) {
+                0 => 0,
+                // A fixed window starts afresh at its end, even for a cost that can never fit.
+                wait => counter
+                    .rest_of_window(&terms.limit, self.now)
+                    .unwrap_or(wait),
+            },
             // It was refused for want of Redis, and nobody knows when that will be back.
             None if !self.fits => SECOND,
             _ => 0,

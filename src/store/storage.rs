@@ -32,6 +32,9 @@ impl Storage {
     pub async fn open(settings: &StoreSettings, clock: Clock) -> Result<Self, SettingsError> {
         let per_second = Backend::new(&settings.per_second_redis, clock.clone())?;
         let Some(main) = Backend::new(&settings.redis, clock.clone())? else {
+            if per_second.is_some() {
+                return Err(SettingsError::OnlyPerSecond);
+            }
             return Ok(Self::Memory(Arc::new(MemoryStore::new(
                 &settings.memory,
                 clock,
@@ -43,6 +46,9 @@ impl Storage {
             .map(redis::discover)
             .collect();
         join_all(discoveries).await;
+        for backend in [&main].into_iter().chain(&per_second) {
+            backend.check_certificates().await?;
+        }
         let knowledge = Arc::new(Knowledge::new(settings, clock));
         let store = RedisStore::new(main.clone(), per_second.clone());
         let settler = Settler::new(store, knowledge.clone());
@@ -65,13 +71,26 @@ impl Storage {
         }
     }
 
-    /// Keeps counting the replicas and settling tabs, until it is dropped.
+    /// Keeps counting the replicas, settling tabs and looking for faults in the set-up, until it is dropped.
     pub async fn keep_up(&self) {
         let Self::Redis(redis) = self else { return };
         let counting = redis::keep_roster(&redis.main, |counted| {
             redis.knowledge.count_replicas(counted)
         });
-        tokio::join!(counting, redis.settler.keep_settling());
+        let watching_per_second = async {
+            if let Some(backend) = &redis.per_second {
+                tokio::join!(
+                    redis::keep_roster(backend, drop),
+                    redis::watch_eviction(backend)
+                );
+            }
+        };
+        tokio::join!(
+            counting,
+            redis.settler.keep_settling(),
+            redis::watch_eviction(&redis.main),
+            watching_per_second
+        );
     }
 
     /// Returns once Redis has all that was decided without it.
@@ -117,7 +136,7 @@ impl Storage {
     }
 
     pub fn is_failing(&self) -> bool {
-        self.any_backend(Backend::has_failing_node)
+        self.any_backend(|backend| !backend.is_usable())
     }
 
     fn any_backend(&self, test: fn(&Backend) -> bool) -> bool {

@@ -22,23 +22,15 @@ pub(crate) const SECONDS: [f64; 14] = [
 ];
 const BATCH_SIZES: [f64; 9] = [1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0, 128.0, 256.0];
 
-const HELP: [(&str, &str); 23] = [
+const HELP: &[(&str, &str)] = &[
     ("penstock_calls_total", "Calls, by result."),
     (
-        "penstock_decisions_total",
-        "Limits that calls matched, by outcome.",
+        "penstock_transport_failures_total",
+        "Connections and calls that were lost outside a decision, by cause.",
     ),
     (
-        "penstock_near_limit_total",
-        "Admitted calls that left a limit nearly spent.",
-    ),
-    (
-        "penstock_unmatched_descriptors_total",
-        "Descriptors that matched no limit.",
-    ),
-    (
-        "penstock_exempt_calls_total",
-        "Calls that an exempt rule let through.",
+        "penstock_redis_misconfigured",
+        "1 while Redis is set up in a way that makes limits inexact, by cause.",
     ),
     (
         "penstock_ignored_overrides_total",
@@ -125,7 +117,7 @@ impl Exporters {
             .set_buckets(&SECONDS)?
             .set_buckets_for_metric(Matcher::Suffix("batch_size".to_owned()), &BATCH_SIZES)?
             .build_recorder();
-        for (name, help) in HELP {
+        for &(name, help) in HELP {
             prometheus.describe_counter(name.into(), None, help.into());
         }
         let metrics = Metrics {

@@ -1,13 +1,17 @@
 //! What the process tells of itself: logs, metrics and traces.
 
+mod counter_table;
 mod logs;
 mod metrics;
+mod otlp;
 mod process;
 mod settings;
 mod traces;
 
+pub(crate) use counter_table::{Column, CounterTable, Labels, Push};
 pub(crate) use logs::{LogFormat, LogSettings};
+pub(crate) use otlp::OtlpProtocol;
 pub(crate) use settings::{MetricsSettings, StatsdProtocol, StatsdSettings};
-pub(crate) use traces::{OtlpProtocol, Span, TraceSettings, Traces};
+pub(crate) use traces::{Span, TraceSettings, Traces};
 
 pub(crate) use self::metrics::{Exporters, Metrics, SECONDS};

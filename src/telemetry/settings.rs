@@ -16,6 +16,8 @@ pub struct MetricsSettings {
     pub upstream_names: bool,
     /// Upstream's response time in milliseconds, whatever its name says.
     pub upstream_milliseconds: bool,
+    /// In upstream's names, each dot in a key or a value becomes an underscore.
+    pub upstream_replaces_dots: bool,
     pub statsd: StatsdSettings,
 }
 
@@ -26,6 +28,7 @@ impl Default for MetricsSettings {
             max_detailed_labels: 1_000,
             upstream_names: false,
             upstream_milliseconds: false,
+            upstream_replaces_dots: false,
             statsd: StatsdSettings::default(),
         }
     }

@@ -7,20 +7,14 @@ use anyhow::{Result, ensure};
 use opentelemetry::KeyValue;
 use opentelemetry::propagation::{Extractor, TextMapCompositePropagator, TextMapPropagator};
 use opentelemetry::trace::{Span as _, SpanKind, Status, Tracer, TracerProvider};
-use opentelemetry_otlp::{SpanExporter, WithExportConfig};
+
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use opentelemetry_sdk::trace::{Sampler, SdkTracer, SdkTracerProvider};
 use serde::{Deserialize, Serialize};
 
+use super::otlp::{Exporter, OtlpProtocol};
 use crate::model::text::printable;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum OtlpProtocol {
-    Grpc,
-    Http,
-}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TraceSettings {
@@ -65,18 +59,7 @@ impl Traces {
             (0.0..=1.0).contains(&settings.sample_ratio),
             "tracing.sample_ratio must be from 0 to 1"
         );
-        // An empty endpoint leaves the choice to the variables.
-        let endpoint = settings.endpoint.clone().unwrap_or_default();
-        let exporter = match settings.protocol {
-            OtlpProtocol::Grpc => SpanExporter::builder()
-                .with_tonic()
-                .with_endpoint(endpoint)
-                .build(),
-            OtlpProtocol::Http => SpanExporter::builder()
-                .with_http()
-                .with_endpoint(endpoint)
-                .build(),
-        }?;
+        let exporter = Exporter::new(settings.protocol, settings.endpoint.as_deref())?;
         let optional = [
             ("service.namespace", &settings.service_namespace),
             ("service.instance.id", &settings.service_instance_id),

@@ -4,7 +4,7 @@ mod environment;
 mod metrics;
 mod rlconfig;
 
-pub(crate) use environment::translate;
+pub(crate) use environment::{is_set_up_for_upstream, translate};
 pub(crate) use rlconfig::debug_routes;
 
 pub(crate) use self::metrics::add_metrics;

@@ -44,7 +44,7 @@ fn line(policy: &Policy, node: &Node, rule: &Rule) -> String {
 
 fn level(node: &Node) -> String {
     match node.selector {
-        Selector::Any => node.key.clone(),
+        Selector::Any => node.key.to_string(),
         _ => format!("{}_{}", node.key, node.selector.text()),
     }
 }

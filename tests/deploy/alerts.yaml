@@ -26,6 +26,13 @@ PenstockRedisUnavailable:
     'penstock_redis_open_breakers{job="penstock", instance="a"}': 0x29 2x29 0x29
     'penstock_redis_open_breakers{job="penstock", instance="b"}': 0x89
 
+PenstockRedisMisconfigured:
+  series:
+    'penstock_redis_misconfigured{job="penstock", cause="eviction"}': 0x29 1x29 0x29
+    'penstock_redis_misconfigured{job="penstock", cause="hash_tags"}': 0x9 1x4 0x74
+  labels: {cause: eviction}
+  summary: "Limits are not exact, because of how Redis is set up: eviction."
+
 PenstockDegradedAnswers:
   series:
     'penstock_calls_total{job="penstock", result="allowed"}': 0+1000x89
@@ -64,6 +71,13 @@ PenstockCallsFailing:
     'penstock_calls_total{job="penstock", result="error"}': 0+9x29 271+10x29 570+9x29
     'penstock_calls_total{job="penstock", result="invalid"}': 0x29 10+10x29 300x29
   summary: 2% of calls get an error instead of a decision.
+
+PenstockTransportFailing:
+  series:
+    'penstock_transport_failures_total{job="penstock", cause="protocol"}': 0x19 1x9 2+1x29 31x29
+    'penstock_transport_failures_total{job="penstock", cause="client_left"}': 0+100x89
+  labels: {cause: protocol}
+  summary: "Calls are lost before any decision, so their requests are not limited: protocol."
 
 PenstockMostlyDenying:
   series:

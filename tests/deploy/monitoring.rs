@@ -173,6 +173,15 @@ async fn load(penstock: &Penstock, round: usize) {
         calls.map(|key| penstock.call(Request::new("test", [Descriptor::new([(key, &*caller)])])));
     futures_util::future::try_join_all(calls).await.unwrap();
 
+    // The gRPC port does not speak HTTP/1.1.
+    assert!(
+        http()
+            .get(format!("http://{}", penstock.grpc))
+            .send()
+            .await
+            .is_err()
+    );
+
     // A call with no time at all is shed.
     let mut client = RateLimitServiceClient::connect(format!("http://{}", penstock.grpc))
         .await

@@ -51,7 +51,7 @@ proptest! {
     #[test]
     fn a_damaged_policy_loads_or_is_explained(edits in damage()) {
         let file = SourceFile { name: "p.yaml".into(), bytes: damaged(policy_text(&RULES).into(), edits) };
-        let loaded = Policy::from_files(&[file], &Defaults::default(), Diagnostics::default());
+        let loaded = Policy::from_files(vec![file], &Defaults::default(), Diagnostics::default());
         prop_assert_eq!(loaded.policy.is_none(), loaded.diagnostics.has_errors());
         prop_assert!(loaded.diagnostics.iter().all(|found| !found.on_one_line().contains(char::is_control)), "{}", loaded.diagnostics);
     }

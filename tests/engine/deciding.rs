@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use penstock::algorithm::Algorithm;
-use penstock::limiter::{EngineSettings, Request, Status};
+use penstock::limiter::{Descriptor, EngineSettings, Request, Status};
 use penstock::model::clock::{SECOND, whole_seconds};
 
 use crate::rig::{MINUTE, Rig, START, costing, descriptor, retry_after, standing};
@@ -19,6 +19,8 @@ fn micros(time: &str) -> u64 {
 }
 
 on_both_stores![
+    different_limits_on_one_counter_spend_its_cost_once,
+    a_fixed_window_that_can_never_fit_resets_at_its_end,
     a_refusal_spends_nothing_on_any_descriptor,
     one_request_may_mix_all_algorithms,
     usage_survives_a_change_of_limit_but_not_of_period,
@@ -337,4 +339,108 @@ async fn a_leaky_bucket_holds_each_answer_until_its_turn_and_only_so_many() {
             expected
         );
     }
+}
+
+async fn different_limits_on_one_counter_spend_its_cost_once(redis: Option<&Redis>) {
+    for algorithm in [
+        "gcra",
+        "fixed_window",
+        "sliding_window_log",
+        "sliding_window_counter",
+    ] {
+        let rule = format!(
+            "{{key: user, rate_limit: {{unit: hour, requests_per_unit: 10, algorithm: {algorithm}}}}}"
+        );
+        let rig = Rig::new(redis, &[&rule]).await;
+        // `None` leaves the rule's own limit in force.
+        let pairs = [
+            [Some(1_000), Some(10)],
+            [Some(10), Some(1_000)],
+            [Some(11), None],
+            [None, Some(1_000)],
+        ];
+        for (user, counts) in pairs.into_iter().enumerate() {
+            let descriptors = counts.map(|count: Option<u64>| Descriptor {
+                limit: count.map(|count| format!("{count}/hour").parse().unwrap()),
+                ..descriptor(&format!("user={user}"))
+            });
+            for spent in 1..=10 {
+                let verdict = rig.send(descriptors.clone()).await;
+                let remaining = [0, 1].map(|index| standing(&verdict, index).remaining);
+                assert!(verdict.is_allowed(), "{algorithm} {counts:?}");
+                assert_eq!(remaining, counts.map(|count| count.unwrap_or(10) - spent));
+            }
+            assert!(!rig.send(descriptors).await.is_allowed());
+        }
+    }
+}
+
+async fn a_fixed_window_that_can_never_fit_resets_at_its_end(redis: Option<&Redis>) {
+    let rules = [0, 10].map(|count| format!("{{key: k{count}, rate_limit: {{unit: minute, requests_per_unit: {count}, algorithm: fixed_window}}}}"));
+    let rig = Rig::new(redis, &[&rules[0], &rules[1]]).await;
+    rig.advance(45 * SECOND);
+    for descriptor in [descriptor("k0"), costing("k10", 11)] {
+        assert_eq!(retry_after(&rig.send([descriptor]).await), 15 * SECOND);
+    }
+}
+
+const LOWERED: [&str; 2] = [
+    "{key: user, rate_limit: {period: 10s, requests_per_unit: 100}}",
+    "{key: user, rate_limit: {period: 10s, requests_per_unit: 2}}",
+];
+
+#[tokio::test]
+async fn under_a_lowered_limit_a_counter_in_memory_lasts_for_the_wait_that_it_announces() {
+    let rig = Rig::new(None, &LOWERED[..1]).await;
+    assert!(rig.passes(costing("user", 90)).await);
+    rig.reload(&LOWERED[1..]);
+    let wait = retry_after(&rig.ask(&["user"]).await);
+    for (time, passes) in [(wait - 1, false), (1, true)] {
+        rig.advance(time);
+        rig.limiter.engine().sweep();
+        assert_eq!(rig.passes(descriptor("user")).await, passes);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn under_a_lowered_limit_a_key_in_redis_lasts_for_the_wait_that_it_announces() {
+    let redis = Redis::start();
+    let rig = Rig::new(Some(&redis), &LOWERED[..1]).await;
+    assert!(rig.passes(costing("user", 90)).await);
+    let expiry = || {
+        redis
+            .try_query::<u64>(redis::cmd("PEXPIRETIME").arg(&redis.keys()[0]))
+            .unwrap()
+            * 1_000
+    };
+    // The key was to last for 9 s, which Redis rounds up to a whole second.
+    let charged_at = expiry() - 10 * SECOND;
+    rig.reload(&LOWERED[1..]);
+    let wait = retry_after(&rig.ask(&["user"]).await);
+    assert_eq!(wait, 445 * SECOND);
+    assert!(expiry() > charged_at + wait);
+}
+
+#[tokio::test(start_paused = true)]
+async fn neither_one_caller_nor_one_rule_takes_all_the_places_for_held_calls() {
+    let rule = |key| {
+        format!(
+            "{{key: {key}, rate_limit: {{unit: second, requests_per_unit: 1, burst: 20000, algorithm: leaky_bucket}}}}"
+        )
+    };
+    let settings = EngineSettings {
+        max_held: 100,
+        ..Default::default()
+    };
+    let rig = Rig::with(None, &[&rule("user"), &rule("other")], settings).await;
+    let flood = ["user=a"; 200].into_iter().chain(["user=b"; 4]);
+    let many_callers: Vec<_> = (0..400).map(|call| format!("user={}", call / 4)).collect();
+    let calls = flood
+        .chain(many_callers.iter().map(String::as_str))
+        .chain(["other"; 4]);
+    let passed =
+        futures_util::future::join_all(calls.map(|entries| rig.passes(descriptor(entries)))).await;
+    assert_eq!(passed[..200].iter().filter(|passed| **passed).count(), 81);
+    assert_eq!([&passed[200..204], &passed[604..]], [[true; 4]; 2]);
 }

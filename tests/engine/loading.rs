@@ -107,7 +107,7 @@ fn a_file_means_the_same_however_it_was_saved() {
         .collect();
     for bytes in texts.map(String::into_bytes).into_iter().chain([utf16]) {
         let loaded = Policy::from_files(
-            &[SourceFile {
+            vec![SourceFile {
                 name: "p".into(),
                 bytes,
             }],
@@ -427,4 +427,35 @@ fn the_loader_reads_every_key_of_the_schema() {
     );
     assert_eq!(load(&text).diagnostics.to_string(), "");
     assert_eq!(meaning(load(&text)), ["k: unlimited"]);
+}
+
+#[test]
+fn a_value_that_was_meant_as_a_pattern_or_a_range_gets_a_warning() {
+    let rule = |key, value| policy_text(&[&format!("{{key: '{key}', value: '{value}'}}")]);
+    for pattern in [
+        "^/docs/.*$",
+        "/docs/.*",
+        "/v[0-9]+/a",
+        r"/users/\d+",
+        "/(a|b)/c",
+    ] {
+        assert_one(Severity::Warning, &rule("path", pattern), "write `regex`");
+    }
+    for range in ["192.0.2.0/24", "2001:db8::/32"] {
+        assert_one(
+            Severity::Warning,
+            &rule("remote_address", range),
+            "write `cidr`",
+        );
+    }
+    let meant = [
+        ("masked_remote_address", "192.0.2.0/24"),
+        ("rule-0-^a$", "rule-0-^a$"),
+        ("host", "api.*"),
+        ("remote_address", "192.0.2.1"),
+        ("path", "/docs/*.html"),
+    ];
+    for (key, value) in meant {
+        assert_eq!(load(&rule(key, value)).diagnostics.to_string(), "");
+    }
 }

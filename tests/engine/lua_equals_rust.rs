@@ -73,7 +73,7 @@ fn request(rng: &mut Rng, counters: &[(CounterKey, Limit)], most_charges: usize)
             ..Terms::spend(limit, cost)
         };
         Charge {
-            descriptor,
+            group: descriptor,
             role,
             ..Charge::new(key, terms)
         }

@@ -163,6 +163,24 @@ fn patterns_match_every_byte() {
 }
 
 #[test]
+fn an_ipv6_form_of_an_ipv4_client_gets_the_range_that_names_it_most_closely() {
+    let policy = named(&[
+        ("six", "key: k, cidr: '::/0'"),
+        ("teredo", "key: k, cidr: '2001::/32'"),
+        ("office", "key: k, cidr: 192.0.2.0/24"),
+    ]);
+    let cases = [
+        ("k=64:ff9b::192.0.2.1", "office"),
+        ("k=64:ff9b::198.51.100.1", "six"),
+        ("k=2001:0:4136:e378:8000:63bf:3fff:fdfe", "teredo"),
+        ("k=192.0.2.1,junk", ""),
+    ];
+    assert_matches(&policy, &cases);
+    let list = Descriptor::new([("k", b"caf\xe9, 198.51.100.9, 192.0.2.20")]);
+    assert_eq!(matched(&policy, list).unwrap().0, "office");
+}
+
+#[test]
 fn counters_follow_the_address_not_its_spelling() {
     let policy = named(&[
         ("each", "key: ip, cidr: [0.0.0.0/0, '::/0']"),
@@ -183,12 +201,26 @@ fn counters_follow_the_address_not_its_spelling() {
             "ip=::ffff:192.0.2.1",
             "ip=::FFFF:C000:201",
             "ip=192.0.2.1:443",
+            "ip=192.000.002.001",
+            "ip=198.51.100.9,192.0.2.1",
+            "ip=junk,192.0.2.1:80,",
+            "ip=for=198.51.100.9,by=a;For=192.0.2.1;proto=https",
+            "ip=::192.0.2.1",
+            "ip=::ffff:0:192.0.2.1",
+            "ip=64:ff9b::192.0.2.1",
+            "ip=[64:ff9b:1::c000:201]:80",
+            "ip=2002:c000:201:7::1",
+            "ip=2001:0:4136:e378:8000:63bf:3fff:fdfe",
         ][..],
-        &["ip=192.0.2.2"],
+        &["ip=192.0.2.2", "ip=64:ff9b::192.0.2.2"],
+        &["ip=::1"],
         &[
             "ip=2001:db8:0:1::1",
             "ip=[2001:DB8:0:1:ffff::]",
             "ip=[2001:db8:0:1::2]:80",
+            "ip=2001:db8:0:1::2%eth0",
+            "ip=2001:db8:0:1:0:0:0:2:46532",
+            r#"ip=for="[2001:db8:0:1::2]:80""#,
         ],
         &["ip=2001:db8:0:2::1"],
         &["ip=2001:db8:0:1::5"],

@@ -12,6 +12,7 @@ fn hourly(key: &str, count: u32, more: &str) -> String {
 }
 
 on_both_stores![
+    the_quotas_of_one_back_end_have_room_only_together,
     a_shadow_rule_counts_as_if_enforced_and_affects_nothing,
     global_shadow_mode_passes_everything_and_shows_no_headers,
     quotas_refuse_only_when_all_are_exhausted,
@@ -155,4 +156,25 @@ async fn metadata_of_the_rules_that_pass_is_merged_into_a_copy(redis: Option<&Re
         json!({"name": "a", "deep": {"x": 1}})
     );
     assert_eq!(metadata(&["a", "b"]).await["name"], "b");
+}
+
+async fn the_quotas_of_one_back_end_have_room_only_together(redis: Option<&Redis>) {
+    let quotas = [
+        hourly("tenant", 1, "quota_mode: true"),
+        hourly("all", 3, "quota_mode: true"),
+    ]
+    .join(", ");
+    let rig = Rig::new(
+        redis,
+        &[&format!("{{key: backend_name, descriptors: [{quotas}]}}")],
+    )
+    .await;
+    let descriptors = [
+        "backend_name=a tenant",
+        "backend_name=b all",
+        "backend_name=a all",
+    ];
+    assert_eq!(rig.passing(9, &descriptors).await, 3);
+    // The first back end served one request, and spent nothing on the others.
+    assert_eq!(rig.used("backend_name=a all").await, 1);
 }

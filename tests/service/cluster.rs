@@ -245,3 +245,76 @@ async fn a_part_that_redis_turned_away_has_nothing_to_give_back() {
         0.0
     );
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Redis"]
+async fn a_descriptor_that_is_given_back_shows_all_its_room() {
+    let cluster = Cluster::start();
+    for algorithm in penstock::algorithm::Algorithm::ALL {
+        let policy = format!(
+            "domain: test\ndescriptors:
+  - {{key: blocked, rate_limit: {{unit: year, requests_per_unit: 0}}}}
+  - {{key: user, rate_limit: {{unit: year, requests_per_unit: 10, algorithm: {algorithm}}}}}"
+        );
+        let penstock = Penstock::serve(&policy, &[("REDIS", &cluster.url())]);
+        let response = penstock
+            .call(request(&[("blocked", "a"), ("user", "a")]))
+            .await
+            .unwrap();
+        assert_eq!(response.statuses[1].limit_remaining, 10, "{algorithm}");
+        penstock
+            .wait_for_metric("penstock_give_backs_total", &[], 1.0)
+            .await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Redis"]
+async fn reset_follows_counters_whose_slot_is_being_moved() {
+    let cluster = Cluster::start();
+    let policy = "domain: test\ndescriptors:
+  - {key: user, rate_limits: [{unit: year, requests_per_unit: 9}, {period: 2y, requests_per_unit: 9}]}";
+    let penstock = Penstock::serve(policy, &[("REDIS", &cluster.url())]);
+    // With one key moved the node answers TRYAGAIN, and with both, ASK.
+    for (user, moved) in [("a", 1), ("b", 2)] {
+        assert!(penstock.passes("user", user).await);
+        let from = cluster
+            .nodes
+            .iter()
+            .position(|node| !node.keys().is_empty())
+            .unwrap();
+        let to = (from + 1) % 3;
+        let (source, target) = (&cluster.nodes[from], &cluster.nodes[to]);
+        let keys = source.keys();
+        let slot: u16 = source
+            .try_query(redis::cmd("CLUSTER").arg("KEYSLOT").arg(&keys[0]))
+            .unwrap();
+        target.run(&format!(
+            "CLUSTER SETSLOT {slot} IMPORTING {}",
+            cluster.id(from)
+        ));
+        source.run(&format!(
+            "CLUSTER SETSLOT {slot} MIGRATING {}",
+            cluster.id(to)
+        ));
+        for key in &keys[..moved] {
+            let mut migrate = redis::cmd("MIGRATE");
+            migrate
+                .arg("127.0.0.1")
+                .arg(target.port)
+                .arg(key)
+                .arg(0)
+                .arg(10_000);
+            source.try_query::<()>(&migrate).unwrap();
+        }
+        let reset = crate::support::run(&[
+            "reset",
+            "test",
+            &format!("user={user}"),
+            "--admin",
+            &penstock.admin,
+        ]);
+        assert_eq!(reset.code, 0, "{}", reset.stderr);
+        assert!(cluster.nodes.iter().all(|node| node.keys().is_empty()));
+    }
+}

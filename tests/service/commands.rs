@@ -143,7 +143,11 @@ fn every_command_has_an_example_and_completes() {
         run(&["completions", "bash"]).stdout,
     );
     cli.clone().debug_assert();
-    for name in cli.get_subcommands().map(clap::Command::get_name) {
+    for name in cli
+        .get_subcommands()
+        .filter(|command| !command.is_hide_set())
+        .map(clap::Command::get_name)
+    {
         assert!(
             run(&[name, "--help"])
                 .stdout

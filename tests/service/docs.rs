@@ -173,7 +173,7 @@ fn every_metric_is_listed() {
     };
     assert_eq!(
         names(read("docs/metrics.md")),
-        names(read("src/telemetry/metrics.rs"))
+        names(read("src/telemetry/metrics.rs") + &read("src/limiter/meters/series.rs"))
     );
 }
 

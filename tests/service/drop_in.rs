@@ -14,6 +14,10 @@ use crate::support::{
     BINARY, Cluster, Envoy, Output, Penstock, Pki, Process, Redis, Sentinels, eventually,
     free_port, http, wait_for_port, wait_until,
 };
+use penstock::api::Response;
+use penstock::feed::xds::proto::ratelimit::config::ratelimit::v3::{
+    RateLimitConfig, RateLimitDescriptor,
+};
 
 const KEY: (&str, &[u8]) = ("x-api-key", b"key-1");
 const POLICY: &str = "domain: test
@@ -92,7 +96,13 @@ async fn under_istio() {
         )
     });
     let service = start(&redis.address(), Some(&policy(2)), &[]);
-    let envoy = Envoy::deployed(&[&service.grpc], |config| config).await;
+    let istios_name = |config: String| {
+        config.replace(
+            "name: penstock",
+            "name: outbound|8081||ratelimit.default.svc.cluster.local",
+        )
+    };
+    let envoy = Envoy::deployed(&[&service.grpc], istios_name).await;
     assert_eq!(envoy.statuses(2, "/", &[KEY]).await, [200, 200]);
     let refused = envoy.get("/", &[KEY]).await;
     assert!(
@@ -497,6 +507,10 @@ fn what_cannot_be_honoured_is_an_error() {
         (&junk, "PROMETHEUS_MAPPER_YAML"),
         (&[("BACKEND_TYPE", "memcache")], "memcache is not supported"),
         (
+            &[("REDIS_AWS_IAM_AUTH", "true")],
+            "REDIS_AWS_IAM_AUTH is not supported",
+        ),
+        (
             &[
                 ("USE_DOG_STATSD", "true"),
                 ("USE_DOG_STATSD_MOGRIFIERS", "A"),
@@ -557,4 +571,197 @@ async fn the_files_that_upstream_reads_are_read() {
             .collect::<Vec<_>>(),
         ["d.hidden", "d.linked", "d.beside"]
     );
+}
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn months_dots_and_further_headers_follow_their_variables() {
+    let redis = Redis::with("user me on >a:b ~* +@all");
+    let auth = redis.folder.path().join("auth");
+    std::fs::write(&auth, "me:a:b\n").unwrap();
+    let policy = "domain: test\ndescriptors:
+  - {key: host, value: a.b, rate_limit: {unit: month, requests_per_unit: 5}}
+  - {key: user, rate_limit: {unit: year, requests_per_unit: 9}}";
+    let more = [
+        ("USE_CALENDAR_MONTH_RATE_LIMIT", "true"),
+        ("SANITIZE_DESCRIPTOR_METRIC_DOTS", "true"),
+        ("LIMIT_REQUEST_HEADERS_ENABLED", "true"),
+        ("LIMIT_REQUEST_LIMIT_HEADER", "X-Limit"),
+        ("LIMIT_PER_UNIT_HEADERS_ENABLED", "true"),
+        ("REDIS_AUTH_FILE", auth.to_str().unwrap()),
+        ("REDIS_CLOSE_CONNECTION_ON_READONLY_ERROR", "true"),
+    ];
+    let service = start(&redis.address(), Some(policy), &more);
+    let response = service
+        .call(request(&[("host", "a.b"), ("user", "a")]))
+        .await
+        .unwrap();
+    let [for_caller, for_backend] = [
+        response.response_headers_to_add,
+        response.request_headers_to_add,
+    ]
+    .map(|headers| {
+        headers
+            .into_iter()
+            .map(|header| format!("{}: {}", header.key, header.value))
+            .collect::<Vec<_>>()
+    });
+    let per_unit = [
+        "RateLimit-Limit-Months: 5",
+        "RateLimit-Remaining-Months: 4",
+        "RateLimit-Limit-Years: 9",
+        "RateLimit-Remaining-Years: 8",
+    ];
+    assert_eq!(for_caller, per_unit);
+    assert_eq!(for_backend[..2], ["X-Limit: 5", "RateLimit-Remaining: 4"]);
+
+    // The third number of a fixed window is its end.
+    let end_of = |key: Vec<u8>| {
+        let value: Vec<u8> = redis.try_query(redis::cmd("GET").arg(key)).unwrap();
+        let micros = f64::from_le_bytes(value[16..].try_into().unwrap());
+        jiff::Timestamp::from_microsecond(micros.to_string().parse().unwrap()).unwrap()
+    };
+    let ends: Vec<_> = redis.keys().into_iter().map(end_of).collect();
+    assert!(
+        ends.iter()
+            .any(|end| end.to_string().ends_with("-01T00:00:00Z")),
+        "{ends:?}"
+    );
+    assert!(
+        ends.iter().any(|end| end.as_second() % (365 * 86_400) == 0),
+        "{ends:?}"
+    );
+
+    assert_eq!(
+        service
+            .metric(
+                "ratelimit_service_rate_limit_total_hits",
+                &[r#"key1="host_a_b""#]
+            )
+            .await,
+        1.0
+    );
+    assert!(redis.query::<String>("CLIENT LIST").contains("user=me"));
+    assert!(!service.process.log().contains("no effect"));
+}
+
+#[tokio::test]
+async fn a_variable_that_is_not_honoured_is_named() {
+    let ignored = [
+        "DOG_STATSD_MOGRIFIER_A_NAME",
+        "ENABLE_NEGATIVE_HITS",
+        "GOSTATS_FLUSH_INTERVAL_SECONDS",
+        "GRPC_MAX_CONCURRENT_STREAMS",
+        "LIMIT_REQUEST_RESET_HEADER",
+        "REDIS_AWS_IAM_REGION",
+        "REDIS_POOL_SIZE",
+        "SOME_NEW_RATE_LIMIT_OPTION",
+    ];
+    let mut more = ignored.map(|name| (name, "1")).to_vec();
+    more.extend([("RATE_LIMIT_SERVICE_HOST", "10.0.0.1"), ("HOME", "/")]);
+    let service = start(&format!("127.0.0.1:{}", free_port()), Some(POLICY), &more);
+    service
+        .process
+        .wait_for_log(&format!("have no effect: {}\n", ignored.join(", ")));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Redis"]
+async fn a_password_in_a_sentinels_url_is_the_sentinels() {
+    let sentinels = Sentinels::start();
+    sentinels.sentinel.run("ACL SETUSER default >p@ss");
+    let url = format!("main,redis://:p%40ss@{}", sentinels.sentinel.address());
+    let service = start(&url, Some(POLICY), &[("REDIS_TYPE", "sentinel")]);
+    eventually("Redis decides", async || {
+        service.call(request(&[("user", "a")])).await.is_ok()
+    })
+    .await;
+}
+
+/// The quotas are as Envoy AI Gateway sends them: one back end with a tenant's bucket and a default
+/// one, and another with only a default.
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Redis"]
+async fn under_envoy_ai_gateway() {
+    const TENANT: &str = "rule-0-x-tenant-id-match-0";
+    const DEFAULT: &str = "rule-1-match--1";
+    let quota = |key: &str, value: &str, tokens| RateLimitDescriptor {
+        value: value.to_owned(),
+        quota_mode: true,
+        ..config("", key, tokens).descriptors.remove(0)
+    };
+    let under = |key: &str, value: &str, descriptors| RateLimitDescriptor {
+        key: key.to_owned(),
+        value: value.to_owned(),
+        descriptors,
+        ..Default::default()
+    };
+    let buckets = vec![quota(TENANT, "", 100), quota(DEFAULT, DEFAULT, 10_000)];
+    let resource = RateLimitConfig {
+        descriptors: vec![
+            under(
+                "backend_name",
+                "default/first",
+                vec![under("model_name_override", "large", buckets)],
+            ),
+            under(
+                "backend_name",
+                "default/second",
+                vec![quota("model_name_override", "large", 500)],
+            ),
+        ],
+        ..config("ai-gateway-quota", "", 0)
+    };
+    let (redis, port) = (Redis::start(), free_port());
+    let mut plane = ControlPlane::start(port, None);
+    let more = [
+        ("CONFIG_TYPE", "GRPC_XDS_SOTW"),
+        ("CONFIG_GRPC_XDS_SERVER_URL", &format!("127.0.0.1:{port}")),
+        ("CONFIG_GRPC_XDS_NODE_ID", "envoy-ai-gateway-ratelimit"),
+        ("RESPONSE_DYNAMIC_METADATA", "true"),
+    ];
+    let service = start(&redis.address(), None, &more);
+    let (mut stream, _) = plane.accept().await;
+    assert_eq!(stream.push("1", &[resource]).await.error_detail, None);
+
+    // The back end's descriptors do not stand together.
+    let shapes = [
+        ("first", Some((TENANT, "acme"))),
+        ("second", None),
+        ("first", Some((DEFAULT, DEFAULT))),
+    ];
+    let send = async |served_by: Option<(&str, u64)>| {
+        let descriptor = |(backend, bucket): (&str, Option<(&str, &str)>)| {
+            let name = format!("default/{backend}");
+            let entries = [("backend_name", &*name), ("model_name_override", "large")];
+            let descriptor = Descriptor::new(entries.into_iter().chain(bucket));
+            match served_by {
+                None => Some(descriptor),
+                Some((served_by, tokens)) => (served_by == backend).then_some(Descriptor {
+                    cost: Some(tokens),
+                    ..descriptor
+                }),
+            }
+        };
+        let request = Request::new(
+            "ai-gateway-quota",
+            shapes.into_iter().filter_map(descriptor),
+        );
+        let response =
+            serde_json::to_value(Response::from(service.call(request).await.unwrap())).unwrap();
+        (
+            response["overallCode"].clone(),
+            response["dynamicMetadata"]["passedBackends"].clone(),
+        )
+    };
+    let backend =
+        |name| json!({"backend_name": format!("default/{name}"), "model_name_override": "large"});
+    assert_eq!(
+        send(None).await,
+        (json!("OK"), json!([backend("first"), backend("second")]))
+    );
+    send(Some(("first", 150))).await;
+    assert_eq!(send(None).await, (json!("OK"), json!([backend("second")])));
+    send(Some(("second", 600))).await;
+    assert_eq!(send(None).await, (json!("OVER_LIMIT"), Value::Null));
 }

@@ -254,3 +254,24 @@ async fn calls_that_googles_client_compresses_are_limited() {
         );
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Envoy"]
+async fn a_back_ends_own_limit_header_is_not_doubled() {
+    let penstock = Penstock::serve(&policy("unit: hour, requests_per_unit: 1"), &[]);
+    let envoy = Envoy::deployed(&[&penstock.grpc], |config| config).await;
+    for status in [200, 429] {
+        let response = envoy
+            .get("/", &[KEY, ("reply-ratelimit-limit", b"77")])
+            .await;
+        let limits: Vec<_> = response
+            .headers()
+            .get_all("ratelimit-limit")
+            .iter()
+            .collect();
+        assert!(
+            response.status() == status && limits == ["1"],
+            "{response:?}"
+        );
+    }
+}

@@ -8,7 +8,7 @@ use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_client::HealthClient;
 
 use crate::load::{Load, request, used};
-use crate::support::{Output, Penstock, eventually};
+use crate::support::{Envoy, Output, Penstock, Redis, eventually, run};
 use crate::yearly;
 
 async fn wait_for_loads(penstock: &Penstock, result: &str, count: f64) {
@@ -186,6 +186,64 @@ async fn a_held_call_is_answered_before_the_exit() {
     };
     assert_eq!(tokio::join!(penstock.passing(2, "user", "a"), stop).0, 2);
     assert!(penstock.process.wait().success());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Envoy and Redis"]
+async fn a_stop_lets_no_held_call_through_before_its_turn_and_returns_its_costs() {
+    let policy = "domain: shop\ndescriptors:
+  - {key: api_key, rate_limit: {unit: minute, requests_per_unit: 1, burst: 99, algorithm: leaky_bucket}}
+  - {key: remote_address, rate_limit: {unit: year, requests_per_unit: 99}}";
+    let redis = Redis::start();
+    let settings = [
+        ("REDIS", &*redis.url()),
+        ("SHUTDOWN_DELAY", "0s"),
+        ("SHUTDOWN_TIMEOUT", "3s"),
+    ];
+    let mut penstock = Penstock::serve(policy, &settings);
+    let failing_open = |config: String| {
+        config
+            .replace("failure_mode_deny: true", "failure_mode_deny: false")
+            .replace("timeout: 30s", "timeout: 7200s")
+    };
+    let envoy = Envoy::deployed(&[&penstock.grpc], failing_open).await;
+    let requests = (0..50).map(|_| envoy.get("/", &[("x-api-key", b"key-1")]));
+    let stop = async {
+        penstock
+            .wait_for_metric("penstock_calls_total", &[], 50.0)
+            .await;
+        penstock.process.signal(Signal::TERM);
+    };
+    let (responses, ()) = tokio::join!(futures_util::future::join_all(requests), stop);
+    let refused = responses.iter().filter(|response| {
+        response.status() == 429 && response.headers().contains_key("retry-after")
+    });
+    assert_eq!(refused.count(), 49);
+    assert!(penstock.process.wait().success());
+
+    let next = Penstock::serve(policy, &settings);
+    let state = run(&[
+        "inspect",
+        "shop",
+        "remote_address=127.0.0.1",
+        "--format=json",
+        "--admin",
+        &next.admin,
+    ]);
+    assert!(state.stdout.contains("\"used\": 1,"), "{}", state.stdout);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_connection_that_retires_outlasts_its_grace_for_a_call_on_hold() {
+    let policy = "domain: test\ndescriptors: [{key: user, rate_limit: {period: 4s, requests_per_unit: 1, burst: 2, algorithm: leaky_bucket}}]";
+    let penstock = Penstock::serve(
+        policy,
+        &[
+            ("CONNECTIONS_MAX_AGE", "2s"),
+            ("CONNECTIONS_GRACE", "500ms"),
+        ],
+    );
+    assert_eq!(penstock.passing(2, "user", "a").await, 2);
 }
 
 #[tokio::test]

@@ -5,7 +5,9 @@
 mod support;
 
 mod admin;
+mod authority;
 mod bench;
+mod certificates;
 mod cluster;
 mod commands;
 mod connections;
@@ -22,10 +24,14 @@ mod overload;
 mod protocol;
 mod redis_access;
 mod redis_outages;
+mod redis_proxies;
+mod redis_setups;
+mod reloads;
 mod settings;
 mod shortcut;
 mod tls;
 mod traces;
+mod transport;
 mod upgrade;
 mod xds;
 

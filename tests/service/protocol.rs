@@ -107,6 +107,19 @@ async fn a_setting_chooses_the_drafts_headers_or_none() {
             .contains_key("retry-after")
     );
 
+    let several = "domain: test\ndescriptors:
+  - {key: plan, rate_limits: [{name: daily, period: 24h, requests_per_unit: 2, algorithm: gcra}, {period: 10s, requests_per_unit: 5}]}
+  - {key: address, rate_limit: {name: burst, unit: hour, requests_per_unit: 1}}
+  - {key: trial, shadow_mode: true, rate_limit: {unit: hour, requests_per_unit: 9}}";
+    let ietf = Penstock::serve(several, &[("RESPONSE_HEADERS", "ietf")]);
+    assert_eq!(
+        limit_headers(&ask(&ietf, &["plan", "trial", "address"]).await),
+        [
+            r#"ratelimit-policy: "burst";q=1;w=3600, "daily";q=2;w=86400, "5-per-10s";q=5;w=10"#,
+            r#"ratelimit: "burst";r=0;t=3600, "daily";r=1;t=43200, "5-per-10s";r=4;t=2"#,
+        ]
+    );
+
     let none = Penstock::serve(POLICY, &[("RESPONSE_HEADERS", "none")]);
     assert_eq!(limit_headers(&ask(&none, &["user", "user"]).await), [""; 0]);
 }

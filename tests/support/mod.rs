@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 pub use envoy::{Envoy, backend};
 pub use pki::Pki;
 pub use process::{Process, free_port, wait_for_port};
-pub use relay::delaying_relay;
+pub use relay::{delaying_relay, rewriting_relay};
 
 pub use self::penstock::{BINARY, Output, Penstock, run};
 pub use self::redis::{Cluster, Redis, Sentinels};

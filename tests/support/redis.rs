@@ -88,10 +88,10 @@ impl Redis {
         self.query::<redis::Value>(command);
     }
 
-    /// The counters' keys, which are all but the roster of replicas.
+    /// The counters' keys, which are all but the roster of replicas and the probes.
     pub fn keys(&self) -> Vec<Vec<u8>> {
         let mut keys: Vec<Vec<u8>> = self.query("KEYS *");
-        keys.retain(|key| !key.ends_with(b"}replicas"));
+        keys.retain(|key| !key.ends_with(b"}replicas") && !key.ends_with(b"probe"));
         keys
     }
 
@@ -111,11 +111,13 @@ impl Redis {
             .try_query(redis::cmd("INFO").arg("commandstats"))
             .unwrap_or_else(|_| self.query::<String>("INFO commandstats"));
         let calls = |line: &str| {
-            line.strip_prefix("cmdstat_evalsha")?
-                .split(['=', ','])
-                .nth(1)?
-                .parse::<u64>()
-                .ok()
+            let fields = line.strip_prefix("cmdstat_evalsha:")?;
+            let field = |name: &str| {
+                fields
+                    .split(',')
+                    .find_map(|field| field.strip_prefix(name)?.parse::<u64>().ok())
+            };
+            Some(field("calls=")? - field("failed_calls=")?)
         };
         stats.lines().filter_map(calls).sum()
     }

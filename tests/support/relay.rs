@@ -34,3 +34,31 @@ pub fn delaying_relay(port: u16, delay: Duration) -> u16 {
     });
     own_port
 }
+
+/// Replaces each `from` in what goes toward `port`. Returns its own port.
+pub fn rewriting_relay(port: u16, from: &'static [u8], to: &'static [u8]) -> u16 {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let own_port = listener.local_addr().unwrap().port();
+    let rewrite = move |client: TcpStream, server: TcpStream| -> std::io::Result<()> {
+        let mut buffer = vec![0; 1 << 16];
+        while let length @ 1.. = (&client).read(&mut buffer)? {
+            let starts: Vec<_> = memchr::memmem::find_iter(&buffer[..length], from).collect();
+            for start in starts {
+                buffer[start..start + from.len()].copy_from_slice(to);
+            }
+            (&server).write_all(&buffer[..length])?;
+        }
+        server.shutdown(std::net::Shutdown::Both)
+    };
+    std::thread::spawn(move || {
+        for client in listener.incoming().map(Result::unwrap) {
+            let Ok(server) = TcpStream::connect(("127.0.0.1", port)) else {
+                continue;
+            };
+            let (back, from_server) = (client.try_clone().unwrap(), server.try_clone().unwrap());
+            std::thread::spawn(move || std::io::copy(&mut &from_server, &mut &back));
+            std::thread::spawn(move || rewrite(client, server));
+        }
+    });
+    own_port
+}

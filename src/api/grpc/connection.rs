@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use bytes::Bytes;
 
 use futures_util::future::BoxFuture;
@@ -23,14 +23,18 @@ use super::shedding::Shedder;
 use super::wire::SHOULD_RATE_LIMIT_PATH;
 use super::{general, service, shortcut};
 use crate::api::decider::Decider;
-use crate::model::throttle::warn_throttled;
-use crate::net::{BusyConnections, Connections, Handler, Intake, Rationed, Stream, Tls};
+
+use super::frames::Inspected;
+use crate::net::{BusyConnections, Connections, Handler, Intake, Loss, Rationed, Stream, Tls};
+use tonic::{Code, Status};
 
 const MAX_STREAMS: u32 = 10_000;
 const STREAM_WINDOW: u32 = 1 << 20;
 const CONNECTION_WINDOW: u32 = 16 << 20;
 /// Envoy copies a caller's `tracestate` into the call, and may be set to accept 8 MiB of headers.
 const MAX_HEADER_BYTES: u32 = 16 << 20;
+
+const GRACE_EXTENSION: Duration = Duration::from_secs(1);
 
 /// The gRPC port of one thread.
 pub(crate) struct GrpcApi {
@@ -53,13 +57,8 @@ impl Handler for GrpcApi {
             let Some(tls) = &self.tls else {
                 return Box::pin(self.serve_calls(stream, &shedder, connections)).await;
             };
-            let handshake = Box::pin(timeout(
-                connections.settings.read_timeout,
-                tls.accept(stream),
-            ))
-            .await?;
-            let stream =
-                handshake.inspect_err(|error| warn_throttled!(%error, "a TLS handshake failed"))?;
+            let handshake = timeout(connections.settings.read_timeout, tls.accept(stream));
+            let stream = Box::pin(handshake).await??;
             Box::pin(self.serve_calls(stream, &shedder, connections)).await
         };
         Box::pin(async move { intake.take_turns(connection).await })
@@ -89,7 +88,8 @@ impl GrpcApi {
         connections: &Connections,
     ) -> Result<()> {
         let settings = &connections.settings;
-        let mut connection = timeout(settings.read_timeout, http2().handshake(io)).await??;
+        let handshake = http2().handshake(Inspected::new(io));
+        let mut connection = timeout(settings.read_timeout, handshake).await??;
 
         // Jitter keeps connections that began together from ending together.
         let age = settings.max_age.mul_f64(0.9 + 0.2 * fastrand::f64());
@@ -126,7 +126,18 @@ impl GrpcApi {
             }
             Ok(())
         };
-        timeout(settings.grace, last_calls).await?
+        let grace = async {
+            sleep(settings.grace).await;
+            // To cut off a call that is on hold would let its request through before its turn.
+            while shedder.intake.has_calls() {
+                sleep(GRACE_EXTENSION).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            finished = last_calls => finished,
+            () = grace => bail!("its calls did not finish in the grace period"),
+        }
     }
 
     /// Each call is a task of its own, which runs to its end even if the client has gone.
@@ -140,14 +151,8 @@ impl GrpcApi {
         let (head, body) = call.into_parts();
         let mut body = IncomingBody::new(body);
         if head.uri.path() != SHOULD_RATE_LIMIT_PATH {
-            let response = self
-                .routes
-                .clone()
-                .oneshot(http::Request::from_parts(head, body));
-            tokio::spawn(async move {
-                let Ok(response) = response.await;
-                bridge::send_response(respond, response).await
-            });
+            let call = http::Request::from_parts(head, body);
+            tokio::spawn(answer_other_method(self.routes.clone(), call, respond));
             return;
         }
         let decider = self.decider.clone();
@@ -169,6 +174,22 @@ impl GrpcApi {
             tokio::spawn(Box::pin(answer));
         }
     }
+}
+
+/// Answers for health and reflection.
+async fn answer_other_method(
+    routes: Routes,
+    call: http::Request<IncomingBody>,
+    respond: SendResponse<Bytes>,
+) {
+    let method = call.uri().clone();
+    let Ok(response) = routes.oneshot(call).await;
+    let status = Status::from_header_map(response.headers());
+    let is_unknown = status.is_some_and(|status| status.code() == Code::Unimplemented);
+    if is_unknown {
+        Loss::UnknownMethod.note(method.path());
+    }
+    bridge::send_response(respond, response).await;
 }
 
 fn http2() -> h2::server::Builder {

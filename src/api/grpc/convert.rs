@@ -91,6 +91,11 @@ impl From<Response> for RateLimitResponse {
             overall_code: code_number(response.overall_code),
             statuses: response.statuses.into_iter().map(status).collect(),
             response_headers_to_add: headers.collect(),
+            request_headers_to_add: response
+                .request_headers_to_add
+                .into_iter()
+                .map(header)
+                .collect(),
             dynamic_metadata: response.dynamic_metadata.map(struct_from_json),
         }
     }
@@ -118,6 +123,11 @@ impl From<RateLimitResponse> for Response {
             overall_code: code(response.overall_code),
             statuses: response.statuses.into_iter().map(status).collect(),
             response_headers_to_add: headers.collect(),
+            request_headers_to_add: response
+                .request_headers_to_add
+                .into_iter()
+                .map(header)
+                .collect(),
             dynamic_metadata: response.dynamic_metadata.map(struct_to_json),
         }
     }

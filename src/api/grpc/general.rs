@@ -20,7 +20,7 @@ use super::service::{BODIES, CallContext};
 use super::shortcut;
 use super::wire::{self, PREFIX_BYTES};
 use crate::api::decider::{Decider, MAX_REQUEST_BYTES};
-use crate::limiter::CallResult;
+
 use crate::net::Unread;
 
 pub(super) async fn answer(
@@ -37,11 +37,11 @@ pub(super) async fn answer(
         // The client has reset the stream, or lost its connection.
         Err(Unread::Broken(_)) => return,
         Err(slow @ Unread::TooSlow) => {
-            let _ = wire::send(respond, Err(decider.invalid(slow.to_string())));
+            wire::send(respond, Err(decider.invalid(slow.to_string())));
             return;
         }
         Err(Unread::Oversized) => {
-            let _ = wire::send(respond, Ok(decider.refuse_oversized()));
+            wire::send(respond, Ok(decider.refuse_oversized()));
             // Resetting the stream while the client is still sending could cost it the answer.
             let _ = tokio::time::timeout(read_timeout, discard(call.into_body())).await;
             return;
@@ -57,19 +57,22 @@ pub(super) async fn answer(
     }
 
     let response = route(routes, call.map(|_| Full::new(body)), context, &mut respond).await;
-    match Status::from_header_map(response.headers()).map(|status| status.code()) {
+    let status = Status::from_header_map(response.headers());
+    match status.as_ref().map(Status::code) {
         // These are tonic's codes for a message that is too large, as sent and as unpacked.
         Some(Code::OutOfRange | Code::ResourceExhausted) => {
-            let _ = wire::send(respond, Ok(decider.refuse_oversized()));
+            wire::send(respond, Ok(decider.refuse_oversized()));
             return;
         }
         // With these, tonic turns away a call that the decider never sees, and so cannot count.
         Some(Code::Internal | Code::Unimplemented) => {
-            decider.limiter.count_call(CallResult::Invalid)
+            decider.count_invalid(status.as_ref().map_or("", Status::message))
         }
         _ => {}
     }
-    bridge::send_response(respond, response).await;
+    if bridge::send_response(respond, response).await.is_none() && status.is_none() {
+        wire::note_that_client_left();
+    }
 }
 
 /// Lets the decision run to its end even if the client leaves, and only tells it so.

@@ -3,9 +3,11 @@
 //! Connections are h2's own, so that the common call can take a shortcut round tonic, which saves
 //! a fifth of its time. Every other call is carried to tonic's routes.
 
+mod authority;
 mod bridge;
 mod connection;
 mod convert;
+mod frames;
 mod general;
 pub mod proto;
 mod service;

@@ -36,7 +36,7 @@ pub(super) async fn answer(
 ) {
     let client_left = poll_fn(|context| respond.poll_reset(context).map(drop));
     let result = decider.decide(&request, call, client_left).await;
-    let _ = wire::send(respond, result);
+    wire::send(respond, result);
 }
 
 #[cfg(test)]

@@ -12,6 +12,7 @@ use tonic::Status;
 use super::proto::RateLimitResponse;
 use crate::api::decider::CallError;
 use crate::api::response::Response;
+use crate::net::Loss;
 
 pub const SHOULD_RATE_LIMIT_PATH: &str =
     "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit";
@@ -65,8 +66,20 @@ pub(super) fn timeout_of(headers: &HeaderMap) -> Option<Duration> {
     })
 }
 
-/// Answers a call. An error means that the client has gone.
-pub(super) fn send(
+pub(super) fn send(respond: SendResponse<Bytes>, result: Result<Response, CallError>) {
+    // A call that has no verdict is counted already.
+    let has_verdict = result.is_ok();
+    if write(respond, result).is_err() && has_verdict {
+        note_that_client_left();
+    }
+}
+
+pub(super) fn note_that_client_left() {
+    Loss::ClientLeft.note("it cancelled the call, or reached its timeout");
+}
+
+/// An error means that the client has gone.
+fn write(
     mut respond: SendResponse<Bytes>,
     result: Result<Response, CallError>,
 ) -> Result<(), h2::Error> {

@@ -60,7 +60,12 @@ impl HttpApi {
         {
             Ok(json) => json,
             Err(Unread::Oversized) => return respond(Ok(decider.refuse_oversized())),
-            Err(slow @ Unread::TooSlow) => return problem(StatusCode::REQUEST_TIMEOUT, slow),
+            Err(slow @ Unread::TooSlow) => {
+                return problem(
+                    StatusCode::REQUEST_TIMEOUT,
+                    decider.invalid(slow.to_string()),
+                );
+            }
             Err(broken) => return respond(Err(decider.invalid(broken.to_string()))),
         };
         match request_from_json(&json) {
@@ -72,8 +77,10 @@ impl HttpApi {
                 .await
             }
             Err(error) => {
-                let reason = format!("the body is not a RateLimitRequest in JSON: {error}");
-                respond(Err(decider.invalid(reason)))
+                // The parser's own words may quote a descriptor's value, so only the client gets them.
+                let reason = "the body is not a RateLimitRequest in JSON";
+                decider.count_invalid(reason);
+                problem(StatusCode::BAD_REQUEST, format!("{reason}: {error}"))
             }
         }
     }

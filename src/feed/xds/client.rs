@@ -17,11 +17,13 @@ use super::settings::XdsSettings;
 use crate::feed::apply::apply;
 use crate::limiter::Engine;
 use crate::model::Secret;
+use crate::model::certificates::{cause_of, explained};
 use crate::model::text::{printable, quoted};
 use crate::model::throttle::warn_throttled;
 use crate::net::Target;
 use crate::net::protobuf::struct_from_json;
 use crate::policy::Defaults;
+use tokio::time::timeout;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -51,6 +53,18 @@ impl Client {
         Ok(client)
     }
 
+    /// Fails if the server has a certificate that can never work. It need not be up.
+    pub(crate) async fn check_certificate(&self) -> Result<()> {
+        let target = self.target()?;
+        if target.scheme() == "https"
+            && let Ok(Err(error)) = timeout(Duration::from_secs(1), target.connect()).await
+            && cause_of(&error.to_string()).is_some()
+        {
+            return Err(error).context("cannot use TLS with the xDS server");
+        }
+        Ok(())
+    }
+
     /// Reads the TLS files each time, so that they can be rotated.
     fn target(&self) -> Result<Target> {
         let address = self
@@ -67,7 +81,7 @@ impl Client {
         loop {
             metrics::gauge!("penstock_xds_connected").set(0);
             let Err(error) = self.follow(&engine, &mut failures).await;
-            let error = printable(format!("{error:#}"), 400);
+            let error = printable(explained(error), 600);
             warn_throttled!(
                 error,
                 "no stream from the xDS server; keeping the last good policy"

@@ -8,7 +8,7 @@ use super::proto::ratelimit::config::ratelimit::v3::{
 };
 use crate::model::text::printable;
 use crate::net::protobuf::{struct_to_json, unit_from_number};
-use crate::policy::spec::{FileSpec, LimitSpec, NodeSpec, ReplacesSpec};
+use crate::policy::spec::{Descriptors, FileSpec, LimitSpec, NodeSpec, ReplacesSpec};
 use crate::policy::{Defaults, Diagnostics, Loaded, compile};
 
 pub(super) const TYPE_URL: &str =
@@ -16,7 +16,7 @@ pub(super) const TYPE_URL: &str =
 
 pub(super) fn load(response: DiscoveryResponse, defaults: &Defaults) -> Loaded {
     let (mut files, mut diagnostics) = (Vec::new(), Diagnostics::default());
-    for (index, resource) in response.resources.iter().enumerate() {
+    for (index, resource) in response.resources.into_iter().enumerate() {
         match RateLimitConfig::decode(&resource.value[..])
             .ok()
             .filter(|_| resource.type_url == TYPE_URL)
@@ -24,7 +24,8 @@ pub(super) fn load(response: DiscoveryResponse, defaults: &Defaults) -> Loaded {
             Some(config) => files.push(FileSpec {
                 name: format!("xDS resource {}", config.name).into(),
                 domain: Some(config.domain),
-                descriptors: Some(config.descriptors.into_iter().map(node).collect()),
+                most_rules: count(&config.descriptors),
+                descriptors: Descriptors::of(config.descriptors.into_iter().map(node)),
                 ..FileSpec::default()
             }),
             None => {
@@ -47,12 +48,19 @@ pub(super) fn load(response: DiscoveryResponse, defaults: &Defaults) -> Loaded {
     )
 }
 
+fn count(descriptors: &[RateLimitDescriptor]) -> usize {
+    descriptors
+        .iter()
+        .map(|descriptor| 1 + count(&descriptor.descriptors))
+        .sum()
+}
+
 fn node(descriptor: RateLimitDescriptor) -> NodeSpec {
     NodeSpec {
         key: Some(descriptor.key),
         value: Some(descriptor.value),
         rate_limit: descriptor.rate_limit.map(limit),
-        descriptors: Some(descriptor.descriptors.into_iter().map(node).collect()),
+        descriptors: Descriptors::of(descriptor.descriptors.into_iter().map(node)),
         shadow_mode: Some(descriptor.shadow_mode),
         quota_mode: Some(descriptor.quota_mode),
         detailed_metric: Some(descriptor.detailed_metric),

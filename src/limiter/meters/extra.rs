@@ -16,4 +16,10 @@ pub(crate) trait ExtraCounts: Send + Sync {
 
     /// Adds to the series of the rule with these levels.
     fn publish(&self, domain: &str, levels: &[String], counts: [u64; EXTRA_COUNTS]);
+
+    /// Drops the series of all rules but those with these domains and levels.
+    fn keep_only(&self, rules: &mut dyn Iterator<Item = (String, Vec<String>)>);
+
+    /// Writes the series in Prometheus's format.
+    fn render(&self, page: &mut String);
 }

@@ -1,18 +1,22 @@
-//! The series that decisions add to. They outlive reloads, as the recorder's own do.
+//! The series that decisions add to. Those of a rule last for as long as it is in the policy.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use metrics::{Counter, Histogram, counter, histogram};
-use parking_lot::{Mutex, RwLock};
+use parking_lot::RwLock;
 
 use super::extra::ExtraCounts;
 use super::refused::RecentlyRefused;
 use super::tally::{Counts, Names, Tally};
 use crate::limiter::decision::Outcome;
 use crate::model::FailureMode;
+use crate::policy::Domain;
 use crate::store::DecidedBy;
-use crate::telemetry::MetricsSettings;
+use crate::telemetry::{Column, CounterTable, MetricsSettings, Push};
+
+const UNKNOWN_DOMAIN: &str = "(unknown)";
 
 /// What became of one call, as the `result` label of the metrics tells it.
 #[derive(Clone, Copy, Debug)]
@@ -72,23 +76,33 @@ pub struct Meters {
     remembered_refusals: Counter,
     pub(in crate::limiter) decision_seconds: Histogram,
     pub(in crate::limiter) refused: RecentlyRefused,
-    pub(super) unknown_domain: Counter,
+    pub(super) unknown_domain: AtomicU64,
     pub(super) ignored_overrides: Counter,
     /// The tallies of labels that hold values from requests, and of the overflow labels.
-    detailed: RwLock<HashMap<Names, Arc<Tally>>>,
-    /// These are kept by domain and rule.
-    totals: Mutex<HashMap<(String, String), RuleTotals>>,
+    detailed: RwLock<HashMap<Names, Detailed>>,
+    rules: CounterTable<{ Outcome::NAMES.len() + 1 }>,
+    domains: CounterTable<2>,
+}
+
+struct Detailed {
+    tally: Arc<Tally>,
+    /// The label of its rule, without values.
+    rule: String,
 }
 
 impl Default for Meters {
     fn default() -> Self {
-        Self::new(&MetricsSettings::default(), None)
+        Self::new(&MetricsSettings::default(), None, None)
     }
 }
 
 impl Meters {
     /// The metrics recorder must be installed first, or these count into nothing.
-    pub(crate) fn new(settings: &MetricsSettings, extra: Option<Box<dyn ExtraCounts>>) -> Self {
+    pub(crate) fn new(
+        settings: &MetricsSettings,
+        extra: Option<Box<dyn ExtraCounts>>,
+        push: Option<Push>,
+    ) -> Self {
         let calls = |result| counter!("penstock_calls_total", "result" => result);
         let degraded =
             |mode: FailureMode| counter!("penstock_degraded_answers_total", "mode" => mode.name());
@@ -101,10 +115,11 @@ impl Meters {
             remembered_refusals: counter!("penstock_remembered_refusals_total"),
             decision_seconds: histogram!("penstock_decision_duration_seconds"),
             refused: RecentlyRefused::new(),
-            unknown_domain: counter!("penstock_unmatched_descriptors_total", "domain" => "(unknown)"),
+            unknown_domain: AtomicU64::new(0),
             ignored_overrides: counter!("penstock_ignored_overrides_total"),
             detailed: RwLock::default(),
-            totals: Mutex::default(),
+            rules: rule_table(push.clone()),
+            domains: domain_table(push),
         }
     }
 
@@ -130,12 +145,22 @@ impl Meters {
     }
 
     pub(in crate::limiter) fn totals(&self) -> Vec<RuleTotals> {
-        self.totals.lock().values().cloned().collect()
+        let mut totals = self.rules.map_rows(|labels, counts| RuleTotals {
+            domain: labels[0].clone(),
+            rule: labels[1].clone(),
+            allowed: counts[Outcome::Allowed as usize],
+            denied: counts[Outcome::Denied as usize],
+            shadow_denied: counts[Outcome::ShadowDenied as usize],
+            near_limit: counts[Outcome::NAMES.len()],
+        });
+        totals.retain(|rule| rule.allowed + rule.denied + rule.shadow_denied > 0);
+        totals
     }
 
     /// The tally for a label with values in it. Once there are too many, `overflow` names it.
     pub(super) fn detailed_tally(
         &self,
+        rule: &str,
         names: Names,
         overflow: impl FnOnce() -> Names,
     ) -> Arc<Tally> {
@@ -143,79 +168,128 @@ impl Meters {
         let has_room = detailed.len() < self.max_detailed_labels || detailed.contains_key(&names);
         let names = if has_room { names } else { overflow() };
         if let Some(known) = detailed.get(&names) {
-            return known.clone();
+            return known.tally.clone();
         }
         drop(detailed);
-        self.detailed.write().entry(names).or_default().clone()
+        let new = || Detailed {
+            tally: Arc::default(),
+            rule: rule.to_owned(),
+        };
+        self.detailed
+            .write()
+            .entry(names)
+            .or_insert_with(new)
+            .tally
+            .clone()
     }
 
-    pub(super) fn publish_detailed(&self) {
-        // The recorder is slow, so it is not called while deciding threads wait for the lock.
-        let taken = |(names, tally): (&Names, &Arc<Tally>)| Some((tally.take()?, names.clone()));
+    /// Publishes what is counted apart from any one policy.
+    pub(super) fn publish_own(&self) {
+        let unknown = self.unknown_domain.swap(0, Ordering::Relaxed);
+        self.publish_domain(UNKNOWN_DOMAIN, [unknown, 0]);
+        // Publishing is slow, so it is not done while deciding threads wait for the lock.
+        let taken =
+            |(names, detailed): (&Names, &Detailed)| Some((detailed.tally.take()?, names.clone()));
         let counted: Vec<_> = self.detailed.read().iter().filter_map(taken).collect();
         for (counts, names) in counted {
             self.publish(names, &counts);
         }
     }
 
-    /// Creates a rule's common series before they count, so that their first increase is seen.
-    pub(super) fn publish_zeros(&self, names: &Names) {
-        for outcome in [Outcome::Allowed, Outcome::Denied] {
-            decisions(names, Outcome::NAMES[outcome as usize]).increment(0);
-        }
-        near_limit(names).increment(0);
-        self.publish_extra(names, &Counts::default());
+    /// The counts are the unmatched descriptors, and the exempt calls.
+    pub(super) fn publish_domain(&self, domain: &str, counts: [u64; 2]) {
+        self.domains.add(vec![domain.to_owned()], counts);
     }
 
     pub(super) fn publish(&self, names: Names, counts: &Counts) {
-        for (outcome, count) in Outcome::NAMES.into_iter().zip(counts.outcomes) {
-            if count > 0 {
-                decisions(&names, outcome).increment(count);
-            }
-        }
-        if counts.near_limit > 0 {
-            near_limit(&names).increment(counts.near_limit);
-        }
-        self.publish_extra(&names, counts);
-        self.add_to_totals(names, counts);
-    }
-
-    fn publish_extra(&self, names: &Names, counts: &Counts) {
         if let Some(extra) = &self.extra
             && !names.levels.is_empty()
         {
             extra.publish(&names.domain, &names.levels, counts.extra);
         }
+        let count = |column| *counts.outcomes.get(column).unwrap_or(&counts.near_limit);
+        self.rules
+            .add(vec![names.domain, names.rule], std::array::from_fn(count));
     }
 
-    fn add_to_totals(&self, Names { domain, rule, .. }: Names, counts: &Counts) {
-        let mut totals = self.totals.lock();
-        let key = (domain.clone(), rule.clone());
-        let totals = totals.entry(key).or_insert(RuleTotals {
-            domain,
-            rule,
-            ..Default::default()
-        });
-        totals.allowed += counts.outcomes[Outcome::Allowed as usize];
-        totals.denied += counts.outcomes[Outcome::Denied as usize];
-        totals.shadow_denied += counts.outcomes[Outcome::ShadowDenied as usize];
-        totals.near_limit += counts.near_limit;
+    /// Drops the series of all rules and domains but these.
+    pub(super) fn keep_only<Rules: Iterator<Item = Names>>(
+        &self,
+        rules: impl Fn() -> Rules,
+        domains: &[Domain],
+    ) {
+        let detailed = self.keep_detailed_of(rules());
+        let wanted = || rules().chain(detailed.iter().cloned());
+        self.rules
+            .keep_only(wanted().map(|names| vec![names.domain, names.rule]));
+        if let Some(extra) = &self.extra {
+            extra.keep_only(&mut wanted().map(|names| (names.domain, names.levels)));
+        }
+        let domains = domains
+            .iter()
+            .map(|domain| &*domain.name)
+            .chain([UNKNOWN_DOMAIN]);
+        self.domains
+            .keep_only(domains.map(|name| vec![name.to_owned()]));
+    }
+
+    /// Returns the names of the detailed tallies that are left.
+    fn keep_detailed_of(&self, rules: impl Iterator<Item = Names>) -> Vec<Names> {
+        let rule_of =
+            |(names, detailed): (&Names, &Detailed)| (names.domain.clone(), detailed.rule.clone());
+        let mut gone: HashSet<_> = self.detailed.read().iter().map(rule_of).collect();
+        for names in rules {
+            gone.remove(&(names.domain, names.rule));
+        }
+        let mut detailed = self.detailed.write();
+        detailed.retain(|names, detailed| !gone.contains(&rule_of((names, detailed))));
+        detailed.keys().cloned().collect()
+    }
+
+    pub(in crate::limiter) fn render(&self, page: &mut String) {
+        self.rules.render(page);
+        self.domains.render(page);
+        if let Some(extra) = &self.extra {
+            extra.render(page);
+        }
     }
 }
 
-fn decisions(names: &Names, outcome: &'static str) -> Counter {
-    counter!(
-        "penstock_decisions_total",
-        "domain" => names.domain.clone(),
-        "rule" => names.rule.clone(),
-        "outcome" => outcome,
-    )
+/// It has a column for each outcome, and then one for the calls near their limit.
+fn rule_table(push: Option<Push>) -> CounterTable<{ Outcome::NAMES.len() + 1 }> {
+    let column = |index: usize| match Outcome::NAMES.get(index) {
+        Some(outcome) => Column {
+            metric: "penstock_decisions_total",
+            help: "Limits that calls matched, by outcome.",
+            label: Some(("outcome", outcome)),
+            starts_at_zero: index <= Outcome::Denied as usize,
+        },
+        None => Column {
+            metric: "penstock_near_limit_total",
+            help: "Admitted calls that left a limit nearly spent.",
+            label: None,
+            starts_at_zero: true,
+        },
+    };
+    CounterTable::new(&["domain", "rule"], std::array::from_fn(column), push)
 }
 
-fn near_limit(names: &Names) -> Counter {
-    counter!(
-        "penstock_near_limit_total",
-        "domain" => names.domain.clone(),
-        "rule" => names.rule.clone(),
-    )
+fn domain_table(push: Option<Push>) -> CounterTable<2> {
+    let metrics = [
+        (
+            "penstock_unmatched_descriptors_total",
+            "Descriptors that matched no limit.",
+        ),
+        (
+            "penstock_exempt_calls_total",
+            "Calls that an exempt rule let through.",
+        ),
+    ];
+    let column = |(metric, help)| Column {
+        metric,
+        help,
+        label: None,
+        starts_at_zero: true,
+    };
+    CounterTable::new(&["domain"], metrics.map(column), push)
 }

@@ -1,17 +1,15 @@
 //! Counts the decisions that are made under one policy.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-
-use metrics::{Counter, counter};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use super::series::Meters;
-use super::tally::{Names, Tally};
+use super::tally::{Counts, Names, Tally};
 use crate::limiter::decision::{Decided, Decision, Outcome};
 use crate::limiter::plan::{Origin, Plan};
 use crate::model::clock::Clock;
 use crate::model::text::printable;
-use crate::policy::{Node, Path, Policy, Rule};
+use crate::policy::{Domain, Node, Path, Policy, Rule};
 
 /// A policy with more rules gets series only for those that see traffic.
 const MOST_RULES_SHOWN_IDLE: usize = 1_000;
@@ -19,36 +17,39 @@ const MOST_RULES_SHOWN_IDLE: usize = 1_000;
 pub(in crate::limiter) struct Tallies {
     policy: Arc<Policy>,
     meters: Arc<Meters>,
-    by_rule: Box<[Tally]>,
+    /// In a large policy, most rules never see traffic.
+    by_rule: Box<[OnceLock<Box<Tally>>]>,
     warned_by_rule: Box<[AtomicBool]>,
     by_domain: Box<[DomainTallies]>,
 }
 
+#[derive(Default)]
 struct DomainTallies {
     overrides: Tally,
     warned_of_overrides: AtomicBool,
-    unmatched: Counter,
-    exempt: Counter,
+    unmatched: AtomicU64,
+    exempt: AtomicU64,
 }
 
 impl Tallies {
     pub(crate) fn new(policy: Arc<Policy>, meters: Arc<Meters>) -> Self {
-        let by_domain = policy.domains().iter().map(|domain| DomainTallies {
-            overrides: Tally::default(),
-            warned_of_overrides: false.into(),
-            unmatched: counter!("penstock_unmatched_descriptors_total", "domain" => domain.name.clone()),
-            exempt: counter!("penstock_exempt_calls_total", "domain" => domain.name.clone()),
-        });
         let tallies = Self {
-            by_domain: by_domain.collect(),
-            by_rule: (0..policy.rule_count()).map(|_| Tally::default()).collect(),
+            by_domain: policy
+                .domains()
+                .iter()
+                .map(|_| DomainTallies::default())
+                .collect(),
+            by_rule: (0..policy.rule_count()).map(|_| OnceLock::new()).collect(),
             warned_by_rule: (0..policy.rule_count()).map(|_| false.into()).collect(),
             policy,
             meters,
         };
+        // A series that exists before it counts has its first increase seen.
         if tallies.by_rule.len() <= MOST_RULES_SHOWN_IDLE {
             for (node, rule) in tallies.policy.rules() {
-                tallies.meters.publish_zeros(&tallies.names(node, rule));
+                tallies
+                    .meters
+                    .publish(tallies.names(node, rule), &Counts::default());
             }
         }
         tallies
@@ -58,12 +59,14 @@ impl Tallies {
         let plan = decision.plan;
         let Some(domain) = plan.domain else {
             let descriptors = plan.request.descriptors.len();
-            self.meters.unknown_domain.increment(descriptors as u64);
+            self.meters
+                .unknown_domain
+                .fetch_add(descriptors as u64, Ordering::Relaxed);
             return;
         };
         let domain = &self.by_domain[domain.index];
         if plan.exempted_by.is_some() {
-            domain.exempt.increment(1);
+            domain.exempt.fetch_add(1, Ordering::Relaxed);
             return;
         }
         self.count_uncharged(plan, domain);
@@ -75,6 +78,10 @@ impl Tallies {
         }
     }
 
+    fn of_rule(&self, rule: &Rule) -> &Tally {
+        self.by_rule[rule.index].get_or_init(Box::default)
+    }
+
     /// Counts the descriptors that made no charge, and the overrides that were ignored.
     fn count_uncharged(&self, plan: &Plan, domain: &DomainTallies) {
         for (matched, descriptor) in plan.matches.iter().zip(&plan.request.descriptors) {
@@ -84,9 +91,9 @@ impl Tallies {
             }
             let has_rule = matched.node.is_some_and(|node| !node.rules.is_empty());
             if let Some(rule) = matched.unlimited {
-                self.by_rule[rule.index].add_outcome(Outcome::Allowed);
+                self.of_rule(rule).add_outcome(Outcome::Allowed);
             } else if !has_rule && !has_override {
-                domain.unmatched.increment(1);
+                domain.unmatched.fetch_add(1, Ordering::Relaxed);
             }
         }
     }
@@ -96,7 +103,7 @@ impl Tallies {
         let detailed = rule.and_then(|rule| self.detailed(&decided.matched.path, rule));
         let tally = match (&detailed, rule) {
             (Some(detailed), _) => detailed,
-            (None, Some(rule)) => &self.by_rule[rule.index],
+            (None, Some(rule)) => self.of_rule(rule),
             (None, None) => &domain.overrides,
         };
         tally.add_outcome(decided.outcome);
@@ -137,24 +144,38 @@ impl Tallies {
         }
     }
 
-    /// Moves the counts to the recorder.
+    /// Moves the counts to their series.
     pub(crate) fn publish(&self) {
         for (node, rule) in self.policy.rules() {
-            if let Some(counts) = self.by_rule[rule.index].take() {
+            if let Some(counts) = self.by_rule[rule.index]
+                .get()
+                .and_then(|tally| tally.take())
+            {
                 self.meters.publish(self.names(node, rule), &counts);
             }
         }
         for (domain, tallies) in self.policy.domains().iter().zip(&self.by_domain) {
             if let Some(counts) = tallies.overrides.take() {
-                let names = Names {
-                    domain: domain.name.clone(),
-                    rule: Origin::OVERRIDE_LABEL.to_owned(),
-                    levels: vec!["override".to_owned()],
-                };
-                self.meters.publish(names, &counts);
+                self.meters.publish(names_of_overrides(domain), &counts);
             }
+            let counts =
+                [&tallies.unmatched, &tallies.exempt].map(|count| count.swap(0, Ordering::Relaxed));
+            self.meters.publish_domain(&domain.name, counts);
         }
-        self.meters.publish_detailed();
+        self.meters.publish_own();
+    }
+
+    /// Drops the series of the rules and domains that this policy does not have.
+    pub(crate) fn drop_other_series(&self) {
+        let domains = self.policy.domains();
+        let rules = || {
+            let rules = self
+                .policy
+                .rules()
+                .map(|(node, rule)| self.names(node, rule));
+            rules.chain(domains.iter().map(names_of_overrides))
+        };
+        self.meters.keep_only(rules, domains);
     }
 
     fn names(&self, node: &Node, rule: &Rule) -> Names {
@@ -167,7 +188,7 @@ impl Tallies {
         }
         Names {
             domain: self.policy.domains()[node.domain].name.clone(),
-            rule: rule.label.clone(),
+            rule: rule.label.to_string(),
             levels,
         }
     }
@@ -183,7 +204,7 @@ impl Tallies {
                     .map(|(node, value)| extra.name_level(node, value)),
             );
         }
-        let label_is_path = rule.name.is_empty() && node.rules.len() == 1;
+        let label_is_path = rule.name().is_empty() && node.rules.len() == 1;
         let names = Names {
             domain: path.domain.name.clone(),
             rule: if label_is_path {
@@ -197,13 +218,14 @@ impl Tallies {
             rule: format!("{} (overflow)", rule.label),
             ..self.names(node, rule)
         };
-        Some(self.meters.detailed_tally(names, overflow))
+        Some(self.meters.detailed_tally(&rule.label, names, overflow))
     }
 }
 
-impl Drop for Tallies {
-    /// The last calls under a replaced policy are counted too.
-    fn drop(&mut self) {
-        self.publish();
+fn names_of_overrides(domain: &Domain) -> Names {
+    Names {
+        domain: domain.name.clone(),
+        rule: Origin::OVERRIDE_LABEL.to_owned(),
+        levels: vec!["override".to_owned()],
     }
 }

@@ -1,6 +1,6 @@
 //! One rule's counts since they were last published.
 //!
-//! Deciding only adds to these. That is cheaper than going to the recorder, and it creates no
+//! Deciding only adds to these. That is cheaper than going to their series, and it creates no
 //! series for rules that see no traffic.
 
 use std::sync::atomic::{AtomicU64, Ordering};

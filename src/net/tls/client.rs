@@ -10,7 +10,7 @@ use rustls::{ClientConfig, RootCertStore};
 use serde::{Deserialize, Serialize};
 use tokio_rustls::TlsConnector;
 
-use super::crypto::{certificates, provider, read};
+use super::crypto::{authorities, certificates, provider, read};
 
 /// PEM files, read again on each connect. Naming any turns TLS on.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -30,11 +30,10 @@ impl ClientTls {
         if *self == Self::default() {
             return Ok(None);
         }
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(match &self.ca_file {
-            Some(file) => certificates(&read(file)?)?,
-            None => rustls_native_certs::load_native_certs().certs,
-        });
+        let roots = match &self.ca_file {
+            Some(file) => authorities(&read(file)?).with_context(|| file.display().to_string())?,
+            None => system_authorities(),
+        };
         let builder = ClientConfig::builder_with_provider(provider().into())
             .with_safe_default_protocol_versions()?
             .with_root_certificates(roots);
@@ -51,4 +50,10 @@ impl ClientTls {
         config.alpn_protocols = vec![alpn.to_vec()];
         Ok(Some(Arc::new(config).into()))
     }
+}
+
+fn system_authorities() -> RootCertStore {
+    let mut authorities = RootCertStore::empty();
+    authorities.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    authorities
 }

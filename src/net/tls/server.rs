@@ -1,5 +1,6 @@
 //! TLS for the gRPC listener, with certificates that are replaced in place.
 
+use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -7,17 +8,19 @@ use anyhow::{Context, Result, bail, ensure};
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 
+use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{PrivateKeyDer, ServerName};
 use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
-use rustls::{RootCertStore, ServerConfig};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
-use super::crypto::{certificates, provider, read};
+use super::crypto::{authorities, certificates, provider, read};
+use crate::model::certificates::explained;
 use crate::model::throttle::warn_throttled;
+use crate::net::loss::Loss;
 
 /// PEM files, read again when they change.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -87,13 +90,26 @@ impl Tls {
         });
         if let Err(error) = reloaded {
             warn_throttled!(
-                error = format!("{error:#}"),
+                error = explained(error),
                 "keeping the last good TLS certificates"
             );
         }
     }
 
     pub(crate) async fn accept<S: AsyncRead + AsyncWrite + Unpin>(
+        &self,
+        stream: S,
+    ) -> Result<TlsStream<S>> {
+        self.shake_hands(stream).await.inspect_err(|error| {
+            // A TCP health check connects, and hangs up.
+            let hung_up = |error: &io::Error| error.kind() != io::ErrorKind::InvalidData;
+            if !error.downcast_ref().is_some_and(hung_up) {
+                Loss::TlsHandshake.note(explained(error));
+            }
+        })
+    }
+
+    async fn shake_hands<S: AsyncRead + AsyncWrite + Unpin>(
         &self,
         stream: S,
     ) -> Result<TlsStream<S>> {
@@ -129,13 +145,9 @@ impl Pem {
         let verifier = match &self.client_ca {
             None => WebPkiClientVerifier::no_client_auth(),
             Some(pem) => {
-                let mut roots = RootCertStore::empty();
-                roots.add_parsable_certificates(
-                    certificates(pem).context("client_ca_file is not PEM")?,
-                );
+                let roots = authorities(pem).context("client_ca_file")?;
                 WebPkiClientVerifier::builder_with_provider(roots.into(), provider().into())
-                    .build()
-                    .context("client_ca_file holds no certificate")?
+                    .build()?
             }
         };
         let key = PrivateKeyDer::from_pem_slice(&self.key)
@@ -148,7 +160,7 @@ impl Pem {
                 certificates(&self.cert).context("cert_file is not PEM")?,
                 key,
             )
-            .context("cert_file and key_file are not a certificate and its key")?;
+            .context("cannot use cert_file and key_file as a certificate and its key")?;
         config.alpn_protocols = vec![b"h2".to_vec()];
         Ok(config)
     }

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 use self::siblings::Siblings;
 use super::level::Level;
-use super::spec::{FileSpec, LimitSpec, NodeSpec};
+use super::spec::{Descriptors, FileSpec, LimitSpec, NodeSpec};
 use super::{Defaults, Diagnostics, Domain, Loaded, Node, Policy, Position, Rule};
 
 use crate::algorithm::Limit;
@@ -34,7 +34,9 @@ pub(crate) fn compile(
         ..Policy::default()
     };
     let mut tops: Vec<Siblings> = Vec::new();
-    for file in files {
+    let most_rules: usize = files.iter().map(|file| file.most_rules).sum();
+    policy.nodes.reserve_exact(most_rules.min(MAX_NODES));
+    for mut file in files {
         diagnostics.enter(&file.name);
         if file.places.lacks("domain", file.domain.as_ref()) {
             let fix = "add `domain: NAME`, with the domain of Envoy's rate-limit filter";
@@ -64,7 +66,7 @@ pub(crate) fn compile(
             domain,
             defaults,
         };
-        for node in file.descriptors.into_iter().flatten() {
+        while let Some(node) = file.descriptors.next(compiler.diagnostics) {
             compiler.add(node, None, &mut tops[domain]);
         }
     }
@@ -110,14 +112,14 @@ impl Compiler<'_> {
         let selector = selector::read(&spec, self.diagnostics);
         let (valid, selector) = (selector.is_some(), selector.unwrap_or(super::Selector::Any));
         self.policy.nodes.push(Node {
-            key: spec.key.take().unwrap_or_default(),
+            key: spec.key.take().unwrap_or_default().into(),
             rules: SmallVec::new(),
             exempt: spec.exempt == Some(true),
             shadow: spec.shadow_mode == Some(true),
             quota: spec.quota_mode == Some(true),
             detailed_metric: spec.detailed_metric == Some(true),
             value_to_metric: spec.value_to_metric == Some(true),
-            shared_as: (spec.share_threshold == Some(true)).then(|| selector.text()),
+            shared_as: (spec.share_threshold == Some(true)).then(|| selector.text().into()),
             selector,
             metadata: spec.metadata.take().map(Box::new),
             domain: self.domain,
@@ -135,7 +137,7 @@ impl Compiler<'_> {
         }
         self.policy.nodes[index].rules = self.rules(&mut spec, index).into_iter().collect();
         let mut children = Siblings::default();
-        for child in spec.descriptors.into_iter().flatten() {
+        while let Some(child) = spec.descriptors.next(self.diagnostics) {
             self.add(child, Some(index), &mut children);
         }
         self.policy.nodes[index].children = children.finish(&self.policy.nodes, self.diagnostics);
@@ -191,17 +193,13 @@ impl Compiler<'_> {
                     "add `replaces` only when the rule is enforced",
                 );
             }
-            rule.label = match &rule.limit {
-                _ if !rule.name.is_empty() => rule.name.clone(),
-                Some((limit, _)) if several => {
-                    format!(
-                        "{} [{}]",
-                        self.policy.describe(&self.policy.nodes[node]),
-                        limit.period
-                    )
-                }
-                _ => self.policy.describe(&self.policy.nodes[node]),
-            };
+            if !rule.is_named {
+                let path = self.policy.describe(&self.policy.nodes[node]);
+                rule.label = match rule.limit().filter(|_| several) {
+                    Some(limit) => format!("{path} [{}]", limit.period).into(),
+                    None => path.into(),
+                };
+            }
             rule.id = RuleId::of(&self.policy.domains[self.domain].name, &rule.label);
             rule.index = self.policy.rule_count;
             self.policy.rule_count += 1;
@@ -212,9 +210,12 @@ impl Compiler<'_> {
 }
 
 fn warn_of_unknown_replacements(policy: &Policy, diagnostics: &mut Diagnostics) {
+    if policy.rules().all(|(_, rule)| rule.replaces.is_empty()) {
+        return;
+    }
     let names: HashSet<(usize, &str)> = policy
         .rules()
-        .map(|(node, rule)| (node.domain, rule.name.as_str()))
+        .map(|(node, rule)| (node.domain, rule.name()))
         .collect();
     for (node, rule) in policy.rules() {
         for name in rule
@@ -251,7 +252,7 @@ impl Policy {
         };
         let file = FileSpec {
             domain: Some(domain.to_owned()),
-            descriptors: Some(vec![node]),
+            descriptors: Descriptors::of([node].into_iter()),
             ..FileSpec::default()
         };
         let loaded = compile(

@@ -19,6 +19,7 @@ pub(super) fn read(spec: &NodeSpec, diagnostics: &mut Diagnostics) -> Option<Sel
             "write a rule for each key",
         );
     }
+    warn_of_mistaken_value(spec, diagnostics);
     let mut refuse = |key, message: &str, fix: &str| {
         diagnostics.error(places.of(key), message, fix);
         None
@@ -31,8 +32,10 @@ pub(super) fn read(spec: &NodeSpec, diagnostics: &mut Diagnostics) -> Option<Sel
             "add the key of the descriptor's entry",
         ),
         _ if spec.key.is_none() => None,
-        (Some(value), None, None) if value.contains('*') => Some(Selector::Wildcard(value.clone())),
-        (Some(value), None, None) => Some(Selector::Exact(value.clone())),
+        (Some(value), None, None) if value.contains('*') => {
+            Some(Selector::Wildcard(value.as_str().into()))
+        }
+        (Some(value), None, None) => Some(Selector::Exact(value.as_str().into())),
         (None, Some(ranges), None) if ranges.is_empty() => {
             refuse("cidr", "`cidr` is empty", "list a range")
         }
@@ -48,10 +51,10 @@ pub(super) fn read(spec: &NodeSpec, diagnostics: &mut Diagnostics) -> Option<Sel
             }
             parsed.sort_unstable();
             parsed.dedup();
-            Some(Selector::Ranges(parsed))
+            Some(Selector::Ranges(parsed.into()))
         }
         (None, None, Some(regex)) => match parse_regex(regex) {
-            Ok(_) => Some(Selector::Regex(regex.clone())),
+            Ok(_) => Some(Selector::Regex(regex.as_str().into())),
             Err(reason) => {
                 let fix =
                     "correct it; patterns match bytes, and have no look-around or back-references";
@@ -101,6 +104,42 @@ pub(super) fn read(spec: &NodeSpec, diagnostics: &mut Diagnostics) -> Option<Sel
         ),
         _ => Some(selector),
     }
+}
+
+/// A `value` that was meant as a pattern or a range matches nothing, and so limits nothing.
+fn warn_of_mistaken_value(spec: &NodeSpec, diagnostics: &mut Diagnostics) {
+    // Envoy Gateway repeats a key as its value, and Envoy sends a masked address as a range.
+    let is_meant = spec.key == spec.value || spec.key.as_deref() == Some("masked_remote_address");
+    let Some(value) = spec.value.as_deref().filter(|_| !is_meant) else {
+        return;
+    };
+    let (looks_like, key) = if value.contains('/') && parse_range(value).is_some() {
+        ("an address range", "cidr")
+    } else if looks_like_a_regex(value) {
+        ("a regular expression", "regex")
+    } else {
+        return;
+    };
+    diagnostics.warn(
+   spec.places.of("value"),
+   format!("{} looks like {looks_like}, but a `value` is compared as text, in which only `*` is special", quoted(value)),
+   format!("write `{key}` instead of `value`"),
+ );
+}
+
+fn looks_like_a_regex(value: &str) -> bool {
+    const SIGNS: [&str; 11] = [
+        "/.*", "/.+", "(.*)", "(?", "[^", "[0-9", "[a-z", "[A-Z", r"\d", r"\w", r"\.",
+    ];
+    let has_alternatives = value
+        .split_once('(')
+        .and_then(|(_, rest)| rest.split_once(')'))
+        .is_some_and(|(inside, _)| inside.contains('|'));
+    value.starts_with('^')
+        || value.starts_with(".*")
+        || value.ends_with('$')
+        || has_alternatives
+        || SIGNS.iter().any(|sign| value.contains(sign))
 }
 
 /// The expression for the whole of a value, in which `.` is any byte.

@@ -20,8 +20,8 @@ pub(super) struct Siblings(HashMap<Box<[u8]>, Draft>);
 struct Draft {
     branch: Branch,
     ranges: HashMap<IpNet, usize>,
-    wildcards: Vec<(String, usize)>,
-    regexes: IndexMap<String, usize>,
+    wildcards: Vec<(Box<str>, usize)>,
+    regexes: IndexMap<Box<str>, usize>,
 }
 
 impl Siblings {
@@ -68,7 +68,7 @@ impl Siblings {
     }
 
     pub(super) fn finish(self, nodes: &[Node], diagnostics: &mut Diagnostics) -> Level {
-        Level(
+        Level::new(
             self.0
                 .into_iter()
                 .map(|(key, draft)| (key, draft.finish(nodes, diagnostics)))

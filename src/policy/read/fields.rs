@@ -4,8 +4,8 @@ use std::sync::LazyLock;
 
 use super::values::{self, Read};
 use crate::model::text::{nearest, quoted};
-use crate::policy::spec::{FileSpec, LimitSpec, NodeSpec, Places, ReplacesSpec};
-use crate::policy::yaml::{Pair, Value, Yaml};
+use crate::policy::spec::{Descriptors, FileSpec, LimitSpec, NodeSpec, Places, ReplacesSpec};
+use crate::policy::yaml::{Kind, Yaml};
 use crate::policy::{Diagnostics, Position};
 
 /// envoyproxy/ratelimit accepts these at any level, and ignores them where they mean nothing.
@@ -79,21 +79,21 @@ impl Section {
     }
 }
 
-pub(super) struct Fields<'y, 'a> {
-    unread: Vec<&'y Pair<'a>>,
+pub(super) struct Fields<'d> {
+    unread: Vec<(Yaml, Yaml)>,
     section: Section,
     places: Places,
-    diagnostics: &'y mut Diagnostics,
+    diagnostics: &'d mut Diagnostics,
 }
 
-impl<'y, 'a> Fields<'y, 'a> {
+impl<'d> Fields<'d> {
     pub(super) fn new(
-        yaml: &'y Yaml<'a>,
+        yaml: &Yaml,
         section: Section,
-        diagnostics: &'y mut Diagnostics,
+        diagnostics: &'d mut Diagnostics,
     ) -> Option<Self> {
-        let Value::Map(pairs) = &yaml.value else {
-            let list = section == Section::Limit && matches!(yaml.value, Value::List(_));
+        if yaml.kind != Kind::Map {
+            let list = section == Section::Limit && yaml.kind == Kind::List;
             let fix = format!("write it like `{}`", section.example());
             let fix = if list {
                 "several limits go under `rate_limits`"
@@ -106,13 +106,14 @@ impl<'y, 'a> Fields<'y, 'a> {
                 fix,
             );
             return None;
-        };
+        }
+        let pairs: Vec<_> = yaml.pairs().collect();
         let places = Places {
             start: yaml.at,
             keys: Vec::with_capacity(pairs.len()),
         };
         Some(Self {
-            unread: pairs.iter().collect(),
+            unread: pairs,
             section,
             places,
             diagnostics,
@@ -120,13 +121,13 @@ impl<'y, 'a> Fields<'y, 'a> {
     }
 
     /// A null value counts as an absent key, except where that would widen a rule to every value.
-    fn take(&mut self, key: &'static str) -> Option<&'y Yaml<'a>> {
+    fn take(&mut self, key: &'static str) -> Option<Yaml> {
         let index = self
             .unread
             .iter()
             .position(|(written, _)| written.text() == Some(key))?;
         let (written, value) = self.unread.swap_remove(index);
-        if matches!(value.value, Value::Null) && !matches!(key, "cidr" | "regex") {
+        if value.kind == Kind::Null && !matches!(key, "cidr" | "regex") {
             return None;
         }
         self.places.keys.push((key, written.at));
@@ -138,7 +139,7 @@ impl<'y, 'a> Fields<'y, 'a> {
         key: &'static str,
         read: impl FnOnce(&Yaml) -> Read<T>,
     ) -> Option<T> {
-        let yaml = self.take(key)?;
+        let yaml = &self.take(key)?;
         let report = |fix| {
             self.diagnostics.error(
                 yaml.at,
@@ -170,7 +171,7 @@ impl<'y, 'a> Fields<'y, 'a> {
         key: &'static str,
         read: fn(&Yaml, &mut Diagnostics) -> Option<T>,
     ) -> Option<T> {
-        read(self.take(key)?, self.diagnostics)
+        read(&self.take(key)?, self.diagnostics)
     }
 
     pub(crate) fn list<T>(
@@ -178,19 +179,31 @@ impl<'y, 'a> Fields<'y, 'a> {
         key: &'static str,
         read: fn(&Yaml, &mut Diagnostics) -> Option<T>,
     ) -> Option<Vec<T>> {
+        let items = self.take_list(key)?.items();
+        Some(
+            items
+                .filter_map(|item| read(&item, self.diagnostics))
+                .collect(),
+        )
+    }
+
+    pub(crate) fn descriptors(
+        &mut self,
+        read: fn(&Yaml, &mut Diagnostics) -> Option<NodeSpec>,
+    ) -> Descriptors {
+        let mut items = self.take_list("descriptors").unwrap_or_default().items();
+        Descriptors::read_by(move |diagnostics| items.find_map(|item| read(&item, diagnostics)))
+    }
+
+    fn take_list(&mut self, key: &'static str) -> Option<Yaml> {
         let yaml = self.take(key)?;
-        let Value::List(items) = &yaml.value else {
-            let message = format!("`{key}` must be a list, but is {}", values::describe(yaml));
+        if yaml.kind != Kind::List {
+            let message = format!("`{key}` must be a list, but is {}", values::describe(&yaml));
             self.diagnostics
                 .error(yaml.at, message, "start each item with `- `");
             return None;
-        };
-        Some(
-            items
-                .iter()
-                .filter_map(|item| read(item, self.diagnostics))
-                .collect(),
-        )
+        }
+        Some(yaml)
     }
 
     /// Reports the keys that nothing has read.

@@ -6,7 +6,7 @@ mod values;
 
 use self::fields::{Fields, Section};
 use super::spec::{ChargeMode, CostKind, FileSpec, LimitSpec, NodeSpec, ReplacesSpec};
-use super::yaml::{self, Value, Yaml};
+use super::yaml::{self, Document, Kind, Yaml};
 use super::{Diagnostics, Position, SourceFile};
 use crate::algorithm::{Algorithm, Unit};
 use crate::model::FailureMode;
@@ -26,14 +26,14 @@ pub(super) fn file(source: &SourceFile, diagnostics: &mut Diagnostics) -> Option
         diagnostics.error(at, "this line is not UTF-8 text", "save the file as UTF-8");
         return None;
     }
-    let root = yaml::parse(&text, diagnostics)?;
-    if matches!(root.value, Value::Null) {
+    let Document { root, mappings } = yaml::parse(&text, diagnostics)?;
+    if root.kind == Kind::Null {
         diagnostics.error(root.at, "the file is empty", "start it with `domain: NAME`");
         return None;
     }
-    if let Value::Map(pairs) = &root.value
-        && pairs
-            .iter()
+    if root.kind == Kind::Map
+        && root
+            .pairs()
             .any(|(key, _)| key.text() == Some("apiVersion"))
     {
         diagnostics.error(
@@ -46,9 +46,10 @@ pub(super) fn file(source: &SourceFile, diagnostics: &mut Diagnostics) -> Option
     let mut fields = Fields::new(&root, Section::File, diagnostics)?;
     Some(FileSpec {
         name: source.name.clone(),
+        most_rules: mappings,
         domain: fields.value("domain", values::text),
         algorithm: fields.value("algorithm", algorithm),
-        descriptors: fields.list("descriptors", node),
+        descriptors: fields.descriptors(node),
         places: fields.finish(),
     })
 }
@@ -63,7 +64,7 @@ fn node(yaml: &Yaml, diagnostics: &mut Diagnostics) -> Option<NodeSpec> {
         regex: fields.value("regex", values::text),
         rate_limit: fields.section("rate_limit", limit),
         rate_limits: fields.list("rate_limits", limit),
-        descriptors: fields.list("descriptors", node),
+        descriptors: fields.descriptors(node),
         exempt: fields.value("exempt", values::flag),
         shadow_mode: fields.value("shadow_mode", values::flag),
         quota_mode: fields.value("quota_mode", values::flag),

@@ -4,17 +4,17 @@ use serde_json::{Map, Value as Json};
 
 use crate::algorithm::{MAX_COUNT, Period};
 use crate::model::text::{nearest, quoted};
-use crate::policy::yaml::{Value, Yaml};
+use crate::policy::yaml::{Kind, Yaml};
 
 /// The error is the fix.
 pub(super) type Read<T> = Result<T, String>;
 
 pub(super) fn describe(yaml: &Yaml) -> String {
-    match &yaml.value {
-        Value::Null => "nothing".to_owned(),
-        Value::Scalar { text, .. } => quoted(&**text),
-        Value::List(_) => "a list".to_owned(),
-        Value::Map(_) => "a mapping".to_owned(),
+    match yaml.kind {
+        Kind::Null => "nothing".to_owned(),
+        Kind::Plain | Kind::Quoted => quoted(yaml.text().unwrap_or_default()),
+        Kind::List => "a list".to_owned(),
+        Kind::Map => "a mapping".to_owned(),
     }
 }
 
@@ -26,8 +26,8 @@ pub(super) fn text(yaml: &Yaml) -> Read<String> {
 
 /// One or a list.
 pub(super) fn texts(yaml: &Yaml) -> Read<Vec<String>> {
-    match &yaml.value {
-        Value::List(items) => items.iter().map(|item| text(item)).collect(),
+    match yaml.kind {
+        Kind::List => yaml.items().map(|item| text(&item)).collect(),
         _ => Ok(vec![text(yaml)?]),
     }
 }
@@ -83,20 +83,22 @@ pub(super) fn metadata(yaml: &Yaml) -> Read<Map<String, Json>> {
 }
 
 fn json(yaml: &Yaml) -> Json {
-    match &yaml.value {
-        Value::Null => Json::Null,
-        Value::Scalar { text, plain } => {
+    let text = yaml.text().unwrap_or_default();
+    match yaml.kind {
+        Kind::Null => Json::Null,
+        Kind::Quoted => text.into(),
+        Kind::Plain => {
             let number = || integer(text).map(Json::from).or_else(|| decimal(text));
-            plain
-                .then(|| boolean(text).map(Json::Bool).or_else(number))
-                .flatten()
-                .unwrap_or_else(|| (**text).into())
+            let typed = boolean(text).map(Json::Bool).or_else(number);
+            typed.unwrap_or_else(|| text.into())
         }
-        Value::List(items) => items.iter().map(|item| json(item)).collect(),
-        Value::Map(pairs) => pairs
-            .iter()
-            .map(|(key, value)| (key.text().unwrap_or_default(), json(value)))
-            .collect(),
+        Kind::List => yaml.items().map(|item| json(&item)).collect(),
+        Kind::Map => {
+            let field = |(key, value): (Yaml, Yaml)| {
+                (key.text().unwrap_or_default().to_owned(), json(&value))
+            };
+            yaml.pairs().map(field).collect()
+        }
     }
 }
 

@@ -116,7 +116,7 @@ fn by_key_names(policy: &Policy, domain: &Domain) -> Vec<DescriptorFields> {
     let descriptors = ends.map(|end| {
         let keys = policy.lineage(end).into_iter().map(|node| &node.key);
         DescriptorFields(
-            keys.map(|key| (key.clone().into(), Source::Field(key.clone())))
+            keys.map(|key| (key.to_string().into(), Source::Field(key.to_string())))
                 .collect(),
         )
     });

@@ -185,8 +185,10 @@ impl<S: Store> Fallback<S> {
                 }
             }
         }
-        for (index, reading) in readings.iter_mut().enumerate() {
-            reading.spent &= judgement.admission.spends(index);
+        for (index, (charge, reading)) in charges.iter().zip(&mut readings).enumerate() {
+            if reading.spent && !judgement.admission.spends(index) {
+                reading.take_back(&charge.terms);
+            }
         }
         // The caller's next request may go to another replica, so its room should be back by then.
         if !give_backs.is_empty() {

@@ -326,7 +326,7 @@ impl Tab {
             charges.push(Charge {
                 key,
                 terms,
-                descriptor: 0,
+                group: 0,
                 // A shadow charge refuses nothing, so the others in its settlement go through.
                 role: Role::Shadow,
                 rule: self.rule,

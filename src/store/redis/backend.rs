@@ -1,7 +1,7 @@
 //! What every thread shares about one Redis deployment.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
 
 use metrics::Histogram;
 use redis::{ErrorKind, RedisResult};
@@ -13,10 +13,21 @@ use super::connection::Dialer;
 use super::keyspace::Keyspace;
 use super::server_clock::ServerClock;
 use super::settings::{RedisSettings, SettingsError};
+use crate::model::certificates::cause_of;
 use crate::model::clock::Clock;
 
 /// The node of each hash tag. A tag whose slot no node serves has none.
 pub(super) type Layout = Vec<Option<Node>>;
+
+/// Which keys may lie on different servers, and so cannot share a script call.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Sharding {
+    None,
+    /// Those with different hash tags, as in a cluster.
+    ByTag,
+    /// Any two, behind a proxy that ignores hash tags.
+    ByKey,
+}
 
 pub struct Backend {
     pub(super) url: Url,
@@ -29,8 +40,10 @@ pub struct Backend {
     pub(super) layout: watch::Sender<Layout>,
     /// Asks discovery to look again at once.
     pub(super) layout_in_doubt: Notify,
-    /// Keys with different tags may be on different servers: in a cluster, or behind a proxy.
-    pub(super) sharded: AtomicBool,
+    /// The number of a [`Sharding`]. It only ever rises.
+    sharding: AtomicU8,
+    /// Some node has passed the probe.
+    pub(super) is_proven: AtomicBool,
     pub(super) breakers: Breakers,
     pub(super) round_seconds: Histogram,
     pub(super) batch_size: Histogram,
@@ -50,22 +63,30 @@ impl Backend {
                 .manager(&url.nodes[0])
                 .map_err(SettingsError::Files)?;
         }
+        let keyspace = Keyspace::new(&settings.key_prefix, settings.hash_tags);
+        let sharding = match url.topology {
+            Topology::Cluster => Sharding::ByTag,
+            Topology::Single | Topology::Sentinel { .. } => Sharding::None,
+        };
         let layout = match url.topology {
-            Topology::Single => vec![Some(url.nodes[0].clone()); settings.hash_tags],
+            Topology::Single => keyspace
+                .slots()
+                .map(|_| Some(url.nodes[0].clone()))
+                .collect(),
             Topology::Sentinel { .. } | Topology::Cluster => Vec::new(),
         };
         // Alerts need this series to exist before the first failure.
-
         metrics::counter!("penstock_redis_errors_total", "kind" => "connection").increment(0);
         Ok(Some(Arc::new(Self {
-            keyspace: Keyspace::new(&settings.key_prefix, settings.hash_tags),
+            keyspace,
             dialer,
             discovery_dialer,
             max_queue: settings.max_queue,
             clock: ServerClock::new(clock),
             layout: watch::Sender::new(layout),
             layout_in_doubt: Notify::new(),
-            sharded: AtomicBool::new(url.topology == Topology::Cluster),
+            sharding: AtomicU8::new(sharding as u8),
+            is_proven: AtomicBool::new(false),
             breakers: Breakers::new(),
             round_seconds: metrics::histogram!("penstock_redis_duration_seconds"),
             batch_size: metrics::histogram!("penstock_redis_batch_size"),
@@ -83,12 +104,61 @@ impl Backend {
         self.url.nodes.iter().all(Node::is_local)
     }
 
-    pub(crate) fn has_failing_node(&self) -> bool {
+    pub(super) fn has_failing_node(&self) -> bool {
         self.breakers.any_open()
     }
 
-    pub(super) fn is_sharded(&self) -> bool {
-        self.sharded.load(Ordering::Relaxed)
+    /// Whether it has taken a write, and no node is failing.
+    pub(crate) fn is_usable(&self) -> bool {
+        self.is_proven.load(Ordering::Relaxed) && !self.has_failing_node()
+    }
+
+    /// Fails if a server has a certificate that can never work. It need not be up.
+    pub(crate) async fn check_certificates(&self) -> Result<(), SettingsError> {
+        if !self.url.tls {
+            return Ok(());
+        }
+        let first_nodes = [self.url.nodes.first().cloned(), self.node_of(0).ok()];
+        for node in first_nodes.iter().flatten() {
+            if let Err(error) = self.dialer.dial(node).await
+                && cause_of(&error.to_string()).is_some()
+            {
+                return Err(SettingsError::Certificate(error));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn sharding(&self) -> Sharding {
+        let all = [Sharding::None, Sharding::ByTag, Sharding::ByKey];
+        all[usize::from(self.sharding.load(Ordering::Relaxed))]
+    }
+
+    pub(super) fn learn_sharding(&self, sharding: Sharding) {
+        let known = self.sharding.fetch_max(sharding as u8, Ordering::Relaxed);
+        if known >= sharding as u8 {
+            return;
+        }
+        match sharding {
+            Sharding::None => {}
+            Sharding::ByTag => {
+                tracing::info!("{} shards by hash tag, so calls are split by tag", self.url)
+            }
+            Sharding::ByKey => tracing::warn!(
+                "{} is a proxy that ignores hash tags, so each counter takes a script call of its own; \
+                 turning hash tags on there is faster, and starts counters afresh",
+                self.url
+            ),
+        }
+    }
+
+    /// The first tag of the node, if it is known to have any.
+    pub(super) fn tag_served_by(&self, node: &Node) -> usize {
+        let layout = self.layout.borrow();
+        let tag = layout
+            .iter()
+            .position(|served_by| served_by.as_ref() == Some(node));
+        tag.unwrap_or_default()
     }
 
     pub(super) fn node_of(&self, tag: usize) -> RedisResult<Node> {

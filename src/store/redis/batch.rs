@@ -48,7 +48,7 @@ const CHARGE_BYTES: usize = 5;
 /// What a charge is the last of.
 enum Ending {
     Nothing = 0,
-    Descriptor = 1,
+    Group = 1,
     Request = 2,
 }
 
@@ -88,7 +88,7 @@ impl Batch {
             for (index, charge) in request.iter().enumerate() {
                 let ending = match request.get(index + 1) {
                     None => Ending::Request,
-                    Some(next) if next.descriptor != charge.descriptor => Ending::Descriptor,
+                    Some(next) if next.group != charge.group => Ending::Group,
                     Some(_) => Ending::Nothing,
                 };
                 let (counter, _) = batch.keys.insert_full(charge.key);

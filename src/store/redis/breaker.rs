@@ -1,7 +1,6 @@
 //! Keeps count of the lanes that wait for a node's return, and tells the log of outages.
 
 use parking_lot::Mutex;
-use redis::RedisError;
 
 use super::address::Node;
 use crate::model::throttle::Throttle;
@@ -37,11 +36,11 @@ impl Breakers {
     }
 
     /// Logs why a breaker is open, at most once in ten seconds.
-    pub(super) fn warn(&self, node: &Node, error: &RedisError) {
+    pub(super) fn warn(&self, node: &Node, error: &str) {
         let mut state = self.state.lock();
         if let Some(times) = self.warnings.admit() {
             state.is_announced = true;
-            tracing::warn!(times, %node, %error, "Redis is unavailable; answering by the failure mode");
+            tracing::warn!(times, %node, error, "Redis is unavailable; answering by the failure mode");
         }
     }
 
@@ -62,7 +61,6 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::store::redis::silence::silence_error;
 
     #[tokio::test(start_paused = true)]
     async fn the_logs_last_word_after_an_outage_is_that_redis_is_back() {
@@ -75,7 +73,7 @@ mod tests {
         for (down_tenths, up_seconds) in [(90, 5), (15, 1), (5, 0)] {
             breakers.open();
             for _ in 0..down_tenths {
-                breakers.warn(&Node::Tcp("redis".to_owned(), 6379), &silence_error());
+                breakers.warn(&Node::Tcp("redis".to_owned(), 6379), "no answer");
                 tokio::time::advance(Duration::from_millis(100)).await;
             }
             breakers.close();

@@ -17,10 +17,12 @@ use super::address::{Node, Topology, Url};
 use super::settings::{Login, RedisSettings, RedisTls};
 use super::silence::unless_silent;
 use crate::model::Secret;
+use crate::model::certificates::explained;
 
 pub(super) type Pool = bb8::Pool<RedisConnectionManager>;
 
 /// Everything about connecting except where to.
+#[derive(Clone)]
 pub(super) struct Dialer {
     login: Login,
     tls: Option<RedisTls>,
@@ -34,7 +36,7 @@ impl Dialer {
         let login = Login {
             username: given.username.or(url.username.clone()),
             password: given.password.or(url.password.clone().map(Secret)),
-            password_file: given.password_file,
+            ..given
         };
         Self {
             login,
@@ -49,10 +51,17 @@ impl Dialer {
         match url.topology {
             Topology::Sentinel { .. } => Self {
                 login: settings.sentinel_login.clone(),
-                database: 0,
-                ..dialer
+                ..dialer.without_database()
             },
             Topology::Single | Topology::Cluster => dialer,
+        }
+    }
+
+    /// Sentinels have no databases.
+    pub(super) fn without_database(&self) -> Self {
+        Self {
+            database: 0,
+            ..self.clone()
         }
     }
 
@@ -110,17 +119,48 @@ impl Dialer {
         let mut greeting = RedisConnectionInfo::default()
             .set_db(self.database)
             .set_skip_set_lib_name();
-        if let Some(username) = &self.login.username {
+        let login = self.current_login()?;
+        if let Some(username) = login.username {
             greeting = greeting.set_username(username);
         }
-        if let Some(file) = &self.login.password_file {
-            let contents = read(file)?;
-            let password = String::from_utf8_lossy(&contents);
-            greeting = greeting.set_password(password.trim_end_matches(['\r', '\n']));
-        } else if let Some(Secret(password)) = &self.login.password {
+        if let Some(Secret(password)) = login.password {
             greeting = greeting.set_password(password);
         }
         Ok(greeting)
+    }
+
+    /// The login with its files read.
+    fn current_login(&self) -> std::io::Result<Login> {
+        let text_of = |file| read(file).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        let mut login = self.login.clone();
+        if let Some(file) = &self.login.auth_file {
+            login = Login::from_auth(text_of(file)?.trim());
+        }
+        if let Some(file) = &self.login.password_file {
+            let password = text_of(file)?.trim_end_matches(['\r', '\n']).to_owned();
+            login.password = Some(Secret(password));
+        }
+        Ok(login)
+    }
+
+    /// Puts an error of connecting into words that name its likely cause.
+    pub(super) fn explain(&self, error: &RedisError) -> String {
+        let text = explained(error);
+        let names_a_user = || {
+            self.current_login()
+                .is_ok_and(|login| login.username.is_some())
+        };
+        let cause = if text.contains("WRONGPASS") && names_a_user() {
+            "the login is a user name and a password, split at the first colon; \
+             for a password alone that holds a colon, put one more in front"
+        } else if error.code() == Some("MOVED") {
+            "this Redis is part of a cluster, so its URL must start with redis+cluster://"
+        } else if text.contains("near '#'") {
+            "Redis 7 or later is needed"
+        } else {
+            return text;
+        };
+        format!("{text}: {cause}")
     }
 }
 

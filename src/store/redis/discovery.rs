@@ -38,27 +38,62 @@ pub(crate) async fn discover(backend: &Arc<Backend>) {
 
 /// Asks one node for as long as it is of use, and then the next.
 async fn follow(backend: Arc<Backend>) {
+    let mut gaps = Gaps {
+        backend: &backend,
+        are_open: false,
+    };
     for attempt in 0.. {
         let node = candidate(&backend, attempt);
-        if let Err(error) = follow_one(&backend, node).await {
-            warn_throttled!(%error, "cannot learn the layout of {}", backend.url);
+        if let Err(error) = follow_one(&backend, node, &mut gaps).await {
+            gaps.look();
+            let error = backend.discovery_dialer.explain(&error);
+            warn_throttled!(error, "cannot learn the layout of {}", backend.url);
             sleep(SHORTEST_INTERVAL).await;
         }
     }
 }
 
+/// Keeps a breaker open while some counters have no node, since no lane is there to do so.
+struct Gaps<'a> {
+    backend: &'a Backend,
+    are_open: bool,
+}
+
+impl Gaps<'_> {
+    fn look(&mut self) {
+        let layout = self.backend.layout.borrow();
+        let are_open = layout.is_empty() || layout.contains(&None);
+        match (std::mem::replace(&mut self.are_open, are_open), are_open) {
+            (false, true) => self.backend.breakers.open(),
+            (true, false) => self.backend.breakers.close(),
+            _ => {}
+        }
+    }
+}
+
+/// Sentinels that want a password, and have been given none of their own, get the primary's.
+async fn dial(backend: &Backend, node: &Node) -> RedisResult<MultiplexedConnection> {
+    match backend.discovery_dialer.dial(node).await {
+        Err(error) if error.code() == Some("NOAUTH") => {
+            backend.dialer.without_database().dial(node).await
+        }
+        dialed => dialed,
+    }
+}
+
 /// Returns when another node may know better.
-async fn follow_one(backend: &Backend, node: Node) -> RedisResult<()> {
-    let connection = backend.discovery_dialer.dial(&node).await?;
+async fn follow_one(backend: &Backend, node: Node, gaps: &mut Gaps<'_>) -> RedisResult<()> {
+    let connection = dial(backend, &node).await?;
     let mut informant = Informant { node, connection };
     loop {
         let layout = informant.ask(backend).await?;
-        let has_gaps = layout.contains(&None);
+
         if layout != *backend.layout.borrow() {
             backend.layout.send_replace(layout);
         }
+        gaps.look();
         sleep(SHORTEST_INTERVAL).await;
-        if has_gaps {
+        if gaps.are_open {
             warn_throttled!(
                 "some slots of {} have no node; their counters take the failure mode",
                 backend.url

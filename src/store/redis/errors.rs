@@ -1,13 +1,13 @@
 //! What an error that Redis answers a script call with means for its requests and the node.
 
-use std::sync::atomic::Ordering;
-
 use redis::{ErrorKind, RedisError};
 
 use super::address::{Node, Topology};
-use super::backend::Backend;
+use super::backend::{Backend, Sharding};
 use super::ticket::Reply;
 use crate::model::throttle::warn_throttled;
+
+pub(super) const MOST_REDIRECTS: usize = 8;
 
 pub(super) enum Meaning {
     /// The script call did not run, since the server lacks the script.
@@ -35,11 +35,7 @@ pub(super) fn interpret(error: &RedisError, backend: &Backend, node: &Node) -> M
             warn_throttled!(%node, "a counter in Redis held something unreadable, and starts afresh");
             Meaning::ValueDeleted
         }
-        ("MOVED", _) if backend.url.topology != Topology::Cluster => {
-            count_error(error);
-            warn_throttled!(%node, "this Redis is part of a cluster; its URL must start with redis+cluster://");
-            turned_away(Reply::NotRun)
-        }
+        ("MOVED", _) if backend.url.topology != Topology::Cluster => Meaning::NodeUnfit,
         ("MOVED", Some(target)) => {
             backend.layout_in_doubt.notify_one();
             turned_away(Reply::Moved(target))
@@ -47,10 +43,11 @@ pub(super) fn interpret(error: &RedisError, backend: &Backend, node: &Node) -> M
         ("ASK", Some(target)) => turned_away(Reply::Ask(target)),
         ("TRYAGAIN", _) => turned_away(Reply::Scattered),
         ("CROSSSLOT", _) => {
-            backend.sharded.store(true, Ordering::Relaxed);
+            backend.learn_sharding(Sharding::ByTag);
             turned_away(Reply::Scattered)
         }
-        ("READONLY" | "LOADING" | "MASTERDOWN" | "NOAUTH" | "BUSY", _) => Meaning::NodeUnfit,
+        ("READONLY" | "LOADING" | "MASTERDOWN" | "BUSY", _) => Meaning::NodeUnfit,
+        ("NOAUTH" | "NOPERM" | "NOREPLICAS" | "MISCONF", _) => Meaning::NodeUnfit,
         (code, _) => {
             if code == "CLUSTERDOWN" {
                 backend.layout_in_doubt.notify_one();
@@ -58,10 +55,7 @@ pub(super) fn interpret(error: &RedisError, backend: &Backend, node: &Node) -> M
             count_error(error);
             warn_throttled!(%node, %error, "Redis refused a call; answering by the failure mode");
             // Redis gives these before a script starts, or at its first write.
-            let did_not_run = matches!(
-                code,
-                "OOM" | "CLUSTERDOWN" | "NOPERM" | "NOREPLICAS" | "MISCONF"
-            );
+            let did_not_run = matches!(code, "OOM" | "CLUSTERDOWN");
             if did_not_run {
                 turned_away(Reply::NotRun)
             } else {
@@ -71,7 +65,7 @@ pub(super) fn interpret(error: &RedisError, backend: &Backend, node: &Node) -> M
     }
 }
 
-fn redirect_target(error: &RedisError, node: &Node) -> Option<Node> {
+pub(super) fn redirect_target(error: &RedisError, node: &Node) -> Option<Node> {
     let (address, _slot) = error.redirect_node()?;
     let (host, port) = address.rsplit_once(':')?;
     Some(node.neighbour(host, port.parse().ok()?))

@@ -8,6 +8,8 @@ use crate::store::CounterKey;
 const FORMAT_VERSION: &str = "1";
 pub(super) const MAX_TAGS: usize = 256;
 const SLOTS: usize = 16_384;
+/// Replicas must find each other even if they differ in their number of tags.
+const ROSTER_TAG: &str = "all";
 
 pub(super) struct Keyspace {
     prefix: String,
@@ -42,22 +44,32 @@ impl Keyspace {
         }
     }
 
-    pub(crate) fn prefix(&self) -> &str {
-        &self.prefix
+    pub(super) fn tag_count(&self) -> usize {
+        self.tags.len()
     }
 
     pub(crate) fn tag(&self, key: CounterKey) -> usize {
         key.group(self.tags.len())
     }
 
-    /// The name of the key that lists the replicas. It has the first tag.
-    pub(super) fn roster(&self) -> Vec<u8> {
-        [&self.tags[0].head[..], b"replicas"].concat()
+    /// The name of the key that lists the replicas, and the number of its own tag, which is the last.
+    pub(super) fn roster(&self) -> (String, usize) {
+        let name = format!("{}{FORMAT_VERSION}{{{ROSTER_TAG}}}replicas", self.prefix);
+        (name, self.tags.len())
     }
 
-    /// The slot of each tag.
+    /// A new name that no counter has. The tags repeat after the last.
+    pub(super) fn probe(&self, tag: usize) -> Vec<u8> {
+        let head = &self.tags[tag % self.tags.len()].head;
+        [head, &fastrand::u128(..).to_le_bytes()[..], b"probe"].concat()
+    }
+
+    /// The slot of each tag, and then that of the roster.
     pub(crate) fn slots(&self) -> impl Iterator<Item = u16> {
-        self.tags.iter().map(|tag| tag.slot)
+        self.tags
+            .iter()
+            .map(|tag| tag.slot)
+            .chain([slot_of(ROSTER_TAG)])
     }
 
     pub(super) fn name(&self, key: CounterKey) -> SmallVec<[u8; 64]> {
@@ -81,6 +93,7 @@ mod tests {
         for tags in [1, 3, 64, 100, MAX_TAGS] {
             let ranges: Vec<usize> = Keyspace::new("", tags)
                 .slots()
+                .take(tags)
                 .map(|slot| usize::from(slot) * tags / SLOTS)
                 .collect();
             assert_eq!(ranges, (0..tags).collect::<Vec<_>>());

@@ -18,8 +18,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::address::Node;
 use super::backend::Backend;
-use super::errands;
+
 use super::errors::count_error;
+use super::probe;
 use super::round::{self, Link};
 use super::silence::{self, MOST_SILENT_TICKS, TICK, silence_error};
 use super::ticket::{Delivery, Reply, Ticket};
@@ -114,7 +115,8 @@ impl Keeper {
     }
 
     async fn connect(&self) -> RedisResult<Link> {
-        errands::examine(&self.backend, &self.node).await?;
+        probe::examine(&self.backend, &self.node).await?;
+        self.backend.is_proven.store(true, Ordering::Relaxed);
         let pool = self
             .backend
             .dialer
@@ -130,7 +132,8 @@ impl Keeper {
     async fn reconnect(&self, mut error: RedisError) -> Link {
         loop {
             count_error(&error);
-            self.backend.breakers.warn(&self.node, &error);
+            let explanation = self.backend.dialer.explain(&error);
+            self.backend.breakers.warn(&self.node, &explanation);
             self.backend.layout_in_doubt.notify_one();
             sleep(TICK).await;
             match self.connect().await {

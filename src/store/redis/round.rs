@@ -9,7 +9,7 @@ use redis::{Pipeline, RedisError, RedisResult, Value};
 use tokio::time::Instant;
 
 use super::address::Node;
-use super::backend::Backend;
+use super::backend::{Backend, Sharding};
 use super::batch::{Batch, BatchReply};
 use super::connection::Pool;
 use super::errors::{Meaning, interpret};
@@ -140,7 +140,7 @@ fn pipeline_of(calls: &[ScriptCall], backend: &Backend, with_source: bool) -> Pi
     pipeline
 }
 
-/// On one server all requests share a script call. Otherwise those with the same hash tag do.
+/// On one server all requests share a script call. Otherwise those with the same home do.
 fn group(backend: &Backend, mut tickets: Vec<Ticket>) -> Vec<ScriptCall> {
     let time = backend.clock.time();
     let call = |tickets: Vec<Ticket>| {
@@ -148,24 +148,28 @@ fn group(backend: &Backend, mut tickets: Vec<Ticket>) -> Vec<ScriptCall> {
         let batch = Batch::new(tickets.iter().map(|ticket| &ticket.charges[..]), time);
         ScriptCall { tickets, batch }
     };
-    if !backend.is_sharded() {
+    let sharding = backend.sharding();
+    if sharding == Sharding::None {
         return vec![call(tickets)];
     }
 
-    let tag = |charge: &Charge| backend.keyspace.tag(charge.key);
-    // A request has several tags only if it was queued before the node was known to shard.
-    let has_several_tags = |ticket: &mut Ticket| {
-        let first = tag(&ticket.charges[0]);
-        ticket.charges.iter().any(|charge| tag(charge) != first)
+    // Counters with the same home are certain to be on the same server.
+    let home = |charge: &Charge| {
+        let key = (sharding == Sharding::ByKey).then_some(charge.key);
+        (backend.keyspace.tag(charge.key), key)
     };
-    Ticket::answer_all(tickets.extract_if(.., has_several_tags), &Reply::Scattered);
+    let has_several_homes = |ticket: &mut Ticket| {
+        let first = home(&ticket.charges[0]);
+        ticket.charges.iter().any(|charge| home(charge) != first)
+    };
+    Ticket::answer_all(tickets.extract_if(.., has_several_homes), &Reply::Scattered);
 
     // The sort is stable, so the requests for one counter stay in order.
-    let shared_tag =
-        |ticket: &Ticket| (ticket.delivery == Delivery::Batched).then(|| tag(&ticket.charges[0]));
-    tickets.sort_by_cached_key(shared_tag);
+    let shared_home =
+        |ticket: &Ticket| (ticket.delivery == Delivery::Batched).then(|| home(&ticket.charges[0]));
+    tickets.sort_by_cached_key(shared_home);
     let share_a_call = |left: &Ticket, right: &Ticket| {
-        shared_tag(left).is_some() && shared_tag(left) == shared_tag(right)
+        shared_home(left).is_some() && shared_home(left) == shared_home(right)
     };
     let sizes: Vec<usize> = tickets
         .chunk_by(share_a_call)

@@ -45,6 +45,20 @@ pub struct Login {
     pub password: Option<Secret>,
     /// Read again on each connect, so the password can be rotated.
     pub password_file: Option<PathBuf>,
+    /// The same, for a file that holds `password` or `user:password`.
+    pub auth_file: Option<PathBuf>,
+}
+
+impl Login {
+    /// Reads `password`, or `user:password`.
+    pub(crate) fn from_auth(auth: &str) -> Self {
+        let (username, password) = auth.split_once(':').unwrap_or(("", auth));
+        Self {
+            username: (!username.is_empty()).then(|| username.to_owned()),
+            password: Some(Secret(password.to_owned())),
+            ..Self::default()
+        }
+    }
 }
 
 /// PEM files, read again on each connect.
@@ -75,6 +89,12 @@ pub enum SettingsError {
     TlsUnused,
     #[error("cannot use the Redis password or TLS files: {0}")]
     Files(redis::RedisError),
+    #[error("cannot use TLS with Redis: {0}")]
+    Certificate(redis::RedisError),
+    #[error(
+        "per_second_redis takes only the limits whose period is one second, so set redis.url too"
+    )]
+    OnlyPerSecond,
 }
 
 impl RedisSettings {

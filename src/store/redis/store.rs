@@ -5,8 +5,9 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 use tokio::time::Instant;
 
-use super::backend::Backend;
-use super::errands;
+use super::backend::{Backend, Sharding};
+use super::delete::delete;
+use super::errors::MOST_REDIRECTS;
 use super::keyspace::MAX_TAGS;
 use super::lanes::{Lanes, Route};
 use super::ticket::{Delivery, Reply};
@@ -14,14 +15,13 @@ use crate::algorithm::Limit;
 use crate::model::clock::SECOND;
 use crate::store::{Charges, CounterKey, DecidedBy, Reading, Readings, Shard, Store, Unavailable};
 
-const MOST_REDIRECTS: usize = 8;
-
 pub struct RedisStore {
     /// The main deployment, and perhaps a second for the limits whose period is one second.
     deployments: Vec<Arc<Lanes>>,
 }
 
-/// A slot that is being moved runs a script call only if its keys are all on one side.
+/// A request's counters are not all on one server: their slot is being moved, or a proxy ignores
+/// their hash tag.
 struct MustGoAlone;
 
 impl RedisStore {
@@ -110,7 +110,7 @@ impl Store for RedisStore {
 
     async fn reset(&self, keys: &[CounterKey]) -> Result<(), Unavailable> {
         for lanes in &self.deployments {
-            let deleted = errands::delete(&lanes.backend, keys).await;
+            let deleted = delete(&lanes.backend, keys).await;
             deleted.map_err(|error| Unavailable(error.to_string()))?;
         }
         Ok(())
@@ -121,10 +121,9 @@ impl Store for RedisStore {
     fn shard(&self, key: CounterKey, limit: &Limit) -> Shard {
         let deployment = self.deployment_of(limit);
         let backend = &self.deployments[deployment].backend;
-        let tag = if backend.is_sharded() {
-            backend.keyspace.tag(key)
-        } else {
-            0
+        let tag = match backend.sharding() {
+            Sharding::None => 0,
+            Sharding::ByTag | Sharding::ByKey => backend.keyspace.tag(key),
         };
         Shard(deployment * MAX_TAGS + tag)
     }

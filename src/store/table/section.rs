@@ -182,6 +182,12 @@ impl<V: Kept> Section<V> {
         self.make_room(key, now);
     }
 
+    pub fn keep_at_least(&mut self, key: CounterKey, lasts: Micros, now: Micros) {
+        if let Some(entry) = self.entries.get_mut(key) {
+            entry.expires = entry.expires.max(expiry(now, lasts));
+        }
+    }
+
     /// Each refusal makes the entry worth more, until it is next renewed.
     pub fn note_refusal(&mut self, key: CounterKey) {
         if let Some(entry) = self.entries.get_mut(key) {

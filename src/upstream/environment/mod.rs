@@ -7,4 +7,4 @@ mod telemetry;
 mod translate;
 mod variables;
 
-pub(crate) use translate::translate;
+pub(crate) use translate::{is_set_up_for_upstream, translate};

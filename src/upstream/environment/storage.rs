@@ -8,6 +8,7 @@ use super::variables::Variables;
 use crate::model::Secret;
 use crate::service::Settings;
 use crate::store::redis::{Login, RedisSettings, RedisTls};
+use percent_encoding::percent_decode_str;
 
 pub(super) fn storage(variables: &mut Variables, settings: &mut Settings) -> Result<()> {
     if variables.choice("BACKEND_TYPE", &["redis", "memcache"])? == "memcache" {
@@ -30,6 +31,8 @@ pub(super) fn storage(variables: &mut Variables, settings: &mut Settings) -> Res
         .duration("REDIS_TIMEOUT")?
         .filter(|time| !time.is_zero())
         .unwrap_or(Duration::from_secs(10));
+    // A connection to a read-only server is always replaced.
+    variables.flag("REDIS_CLOSE_CONNECTION_ON_READONLY_ERROR")?;
     let mut tls = None;
     settings.store.redis = redis(variables, "REDIS_", "ratelimit", &shared, &mut tls)?;
     if variables.flag("REDIS_PERSECOND")? {
@@ -53,10 +56,22 @@ fn redis(
     tls: &mut Option<RedisTls>,
 ) -> Result<RedisSettings> {
     let name = |name| format!("{prefix}{name}");
+    for cloud in ["AWS", "GCP"] {
+        let variable = format!("{prefix}{cloud}_IAM_AUTH");
+        ensure!(
+            !variables.flag(&variable)?,
+            "{variable} is not supported; have another process keep `user:token` in a file, and name it in {prefix}AUTH_FILE"
+        );
+    }
     let mut settings = RedisSettings {
         login: login(variables.text(&name("AUTH"))),
         ..shared.clone()
     };
+    settings.login.auth_file = variables.path(&name("AUTH_FILE"));
+    ensure!(
+        settings.login.auth_file.is_none() || settings.login.password.is_none(),
+        "set {prefix}AUTH or {prefix}AUTH_FILE, not both"
+    );
     let uses_tls = variables.flag(&name("TLS"))?;
     if uses_tls {
         settings.tls = match tls.take() {
@@ -85,8 +100,9 @@ fn redis(
             let (primary, sentinels) = parts.with_context(|| {
                 format!("{prefix}URL must be like mymaster,host:26379,host:26379")
             })?;
-            settings.sentinel_login = login(variables.text(&name("SENTINEL_AUTH")));
-            format!("{scheme}+sentinel://{sentinels}/{primary}")
+            let (hosts, auth_in_url) = without_logins(sentinels);
+            settings.sentinel_login = login(variables.text(&name("SENTINEL_AUTH")).or(auth_in_url));
+            format!("{scheme}+sentinel://{hosts}/{primary}")
         }
         _ if given.starts_with("rediss://") => given,
         _ if over_tcp || place != given => format!("{scheme}://{place}"),
@@ -105,18 +121,20 @@ fn redis(
     })
 }
 
-/// `password`, or `user:password`.
 fn login(auth: Option<String>) -> Login {
-    let Some(auth) = auth else {
-        return Login::default();
-    };
-    let (username, password) = auth
-        .split_once(':')
-        .map_or((None, &*auth), |(user, password)| (Some(user), password));
-    let username = username.filter(|name| !name.is_empty()).map(str::to_owned);
-    Login {
-        username,
-        password: Some(Secret(password.to_owned())),
-        password_file: None,
+    auth.as_deref().map(Login::from_auth).unwrap_or_default()
+}
+
+/// Each sentinel may be written as a URL. Returns their hosts, and the first login among them.
+fn without_logins(sentinels: &str) -> (String, Option<String>) {
+    let mut hosts = Vec::new();
+    let mut first_login = None;
+    for sentinel in sentinels.split(',') {
+        let (login, host) = sentinel.rsplit_once('@').unwrap_or(("", sentinel));
+        hosts.push(host.split('/').next().unwrap_or(host));
+        if !login.is_empty() {
+            first_login.get_or_insert(percent_decode_str(login).decode_utf8_lossy().into_owned());
+        }
     }
+    (hosts.join(","), first_login)
 }

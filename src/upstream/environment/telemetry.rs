@@ -36,6 +36,7 @@ pub(super) fn logs(variables: &mut Variables, settings: &mut Settings) -> Result
 pub(super) fn metrics(variables: &mut Variables, settings: &mut Settings) -> Result<()> {
     let metrics = &mut settings.service.metrics;
     metrics.upstream_names = true;
+    metrics.upstream_replaces_dots = variables.flag("SANITIZE_DESCRIPTOR_METRIC_DOTS")?;
     metrics.near_limit_ratio = variables.number("NEAR_LIMIT_RATIO", metrics.near_limit_ratio)?;
     ensure!(
         (0.0..=1.0).contains(&metrics.near_limit_ratio),

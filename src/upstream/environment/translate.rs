@@ -23,6 +23,7 @@ pub(crate) fn translate(environment: BTreeMap<String, String>) -> Result<(Settin
     let mut settings = Settings::default();
     for group in [
         decisions,
+        responses,
         listeners,
         telemetry::logs,
         policy,
@@ -35,9 +36,15 @@ pub(crate) fn translate(environment: BTreeMap<String, String>) -> Result<(Settin
     Ok((settings, variables.unread()))
 }
 
+/// Whether any of upstream's variables is set.
+pub(crate) fn is_set_up_for_upstream(environment: BTreeMap<String, String>) -> bool {
+    !Variables::new(environment).unread().is_empty()
+}
+
 fn decisions(variables: &mut Variables, settings: &mut Settings) -> Result<()> {
     settings.defaults.algorithm = Some(Algorithm::FixedWindow);
     settings.defaults.calendar = false;
+    settings.defaults.calendar_months = variables.flag("USE_CALENDAR_MONTH_RATE_LIMIT")?;
     settings.defaults.on_store_failure = FailureMode::Error;
     settings.defaults.charge = if variables.flag("STOP_CACHE_KEY_INCREMENT_WHEN_OVERLIMIT")? {
         ChargeMode::Allowed
@@ -46,6 +53,10 @@ fn decisions(variables: &mut Variables, settings: &mut Settings) -> Result<()> {
     };
     settings.engine.shadow_mode = variables.flag("SHADOW_MODE")?;
     settings.engine.quota_mode = variables.flag("QUOTA_MODE")?;
+    Ok(())
+}
+
+fn responses(variables: &mut Variables, settings: &mut Settings) -> Result<()> {
     let response = &mut settings.service.response;
     response.metadata = if variables.flag("RESPONSE_DYNAMIC_METADATA")? {
         MetadataStyle::Request
@@ -59,6 +70,14 @@ fn decisions(variables: &mut Variables, settings: &mut Settings) -> Result<()> {
         response.remaining_header =
             variables.text_or("LIMIT_REMAINING_HEADER", &response.remaining_header);
         response.reset_header = variables.text_or("LIMIT_RESET_HEADER", &response.reset_header);
+    }
+    response.per_unit_headers = variables.flag("LIMIT_PER_UNIT_HEADERS_ENABLED")?;
+    let request = &mut response.request_headers;
+    request.enabled = variables.flag("LIMIT_REQUEST_HEADERS_ENABLED")?;
+    if request.enabled {
+        request.limit = variables.text_or("LIMIT_REQUEST_LIMIT_HEADER", &request.limit);
+        request.remaining = variables.text_or("LIMIT_REQUEST_REMAINING_HEADER", &request.remaining);
+        request.reset = variables.text_or("LIMIT_REQUEST_RESET_HEADER", &request.reset);
     }
     Ok(())
 }

@@ -12,31 +12,52 @@ use crate::model::text::quoted;
 use crate::net::Address;
 
 /// How the names of upstream's variables start, and of those that its deployments set beside them.
-const FAMILIES: [&str; 23] = [
+const FAMILIES: &[&str] = &[
     "BACKEND_TYPE",
+    "CACHE_KEY_PREFIX",
     "CONFIG_GRPC_XDS_",
+    "CONFIG_TYPE",
+    "DEBUG_HOST",
+    "DEBUG_PORT",
     "DISABLE_STATS",
-    "EXPIRATION_JITTER_MAX_SECONDS",
+    "DOG_STATSD_",
+    "EXPIRATION_JITTER_",
     "EXTRA_TAGS",
-    "FORCE_START_WITHOUT_INITIAL_CONFIG",
+    "FORCE_START_",
+    "GOSTATS_",
     "GRPC_CLIENT_TLS_",
     "GRPC_HOST",
+    "GRPC_MAX_",
     "GRPC_PORT",
     "GRPC_SERVER_",
+    "GRPC_UDS",
+    "HEALTHY_WITH_",
     "LIMIT_",
-    "LOCAL_CACHE_SIZE_IN_BYTES",
+    "LOCAL_CACHE_",
     "MEMCACHE_",
-    "MERGE_DOMAIN_CONFIG",
+    "MERGE_DOMAIN_",
+    "NEAR_LIMIT_",
     "OTEL_EXPORTER_OTLP_COMPRESSION",
+    "OTEL_EXPORTER_OTLP_TRACES_COMPRESSION",
     "PROMETHEUS_",
+    "QUOTA_",
     "REDIS_",
+    "RESPONSE_",
     "RUNTIME_",
+    "SANITIZE_",
+    "SHADOW_",
     "STATSD_",
-    "STATS_FLUSH_INTERVAL",
+    "STATS_",
+    "STOP_CACHE_",
     "TRACING_",
+    "USE_CALENDAR_",
     "USE_DOG_STATSD",
+    "USE_PROMETHEUS",
+    "USE_STATSD",
     "XDS_CLIENT_",
 ];
+/// Upstream keeps adding variables. One with any of these in its name is probably among them.
+const TOPICS: [&str; 5] = ["RATE_LIMIT", "DESCRIPTOR", "_HITS", "WEEK", "YEAR"];
 
 /// Reading a variable takes it, so those that are left had no effect.
 pub(super) struct Variables(BTreeMap<String, String>);
@@ -142,7 +163,10 @@ impl Variables {
     }
 
     pub(crate) fn unread(self) -> Vec<String> {
-        let upstreams = |name: &str| FAMILIES.iter().any(|family| name.starts_with(family));
+        let upstreams = |name: &str| {
+            let is_of_a_family = FAMILIES.iter().any(|family| name.starts_with(family));
+            is_of_a_family || TOPICS.iter().any(|topic| name.contains(topic))
+        };
         self.0
             .into_iter()
             .filter(|(name, value)| upstreams(name) && !is_from_kubernetes(name, value))

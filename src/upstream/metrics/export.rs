@@ -11,25 +11,28 @@ use super::renaming::{Renaming, SharedRecorder};
 use super::rules::RuleStats;
 use super::statsd::Statsd;
 use crate::limiter::ExtraCounts;
-use crate::telemetry::{Exporters, MetricsSettings, SECONDS};
+use crate::telemetry::{Exporters, MetricsSettings, Push, SECONDS};
 
 const MILLISECONDS_IN_A_SECOND: f64 = 1e3;
 
-/// Returns what keeps upstream's counts for each rule, if its names are wanted.
+/// Where the counts of each rule go, beside our own series on the Prometheus page.
+pub(crate) struct RuleExports {
+    /// It keeps upstream's counts, if its names are wanted.
+    pub extra: Option<Box<dyn ExtraCounts>>,
+    /// It sends our own series to StatsD.
+    pub push: Option<Push>,
+}
+
 pub(crate) fn add_metrics(
     exporters: &mut Exporters,
     settings: &MetricsSettings,
-) -> Result<Option<Box<dyn ExtraCounts>>> {
+) -> Result<RuleExports> {
     let statsd = Statsd::start(&settings.statsd)?;
     if !settings.upstream_names {
-        if let Some(statsd) = statsd {
-            exporters.add_recorder(Renaming {
-                inner: statsd.recorder.clone(),
-                rename: move |key: &Key| Some(statsd.our_key(key)),
-                scale: 1.0,
-            });
-        }
-        return Ok(None);
+        return Ok(RuleExports {
+            extra: None,
+            push: statsd.map(|statsd| add_our_names(exporters, statsd)),
+        });
     }
 
     let scale = if settings.upstream_milliseconds {
@@ -58,5 +61,19 @@ pub(crate) fn add_metrics(
             });
         }
     }
-    Ok(Some(Box::new(RuleStats { prometheus, statsd })))
+    let rule_stats = RuleStats::new(statsd, settings.upstream_replaces_dots);
+    Ok(RuleExports {
+        extra: Some(Box::new(rule_stats)),
+        push: None,
+    })
+}
+
+fn add_our_names(exporters: &mut Exporters, statsd: Statsd) -> Push {
+    let names = statsd.clone();
+    exporters.add_recorder(Renaming {
+        inner: statsd.recorder.clone(),
+        rename: move |key: &Key| Some(names.our_key(key)),
+        scale: 1.0,
+    });
+    Arc::new(move |key, count| (statsd.push)(statsd.our_key(&key), count))
 }

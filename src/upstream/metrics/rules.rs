@@ -2,44 +2,65 @@
 
 use std::sync::LazyLock;
 
-use metrics::{Key, Label, Level, Metadata};
 use regex_automata::meta::Regex;
 
-use super::renaming::SharedRecorder;
 use super::statsd::Statsd;
 use crate::limiter::{Decided, EXTRA_COUNTS, ExtraCounts};
 use crate::model::Role;
 use crate::model::text::printable;
 use crate::policy::Node;
+use crate::telemetry::{Column, CounterTable, Labels};
 
-const STATS: [&str; EXTRA_COUNTS] = [
-    "total_hits",
-    "within_limit",
-    "near_limit",
-    "over_limit",
-    "shadow_mode",
-    "total_negative_hits",
+const METRIC_PREFIX: &str = "ratelimit_service_rate_limit_";
+const METRICS: [&str; EXTRA_COUNTS] = [
+    "ratelimit_service_rate_limit_total_hits",
+    "ratelimit_service_rate_limit_within_limit",
+    "ratelimit_service_rate_limit_near_limit",
+    "ratelimit_service_rate_limit_over_limit",
+    "ratelimit_service_rate_limit_shadow_mode",
+    "ratelimit_service_rate_limit_total_negative_hits",
 ];
 
-static METADATA: Metadata = Metadata::new(module_path!(), Level::INFO, None);
-
 pub(super) struct RuleStats {
-    pub prometheus: SharedRecorder,
-    pub statsd: Option<Statsd>,
+    series: CounterTable<EXTRA_COUNTS>,
+    statsd: Option<Statsd>,
+    replaces_dots: bool,
+}
+
+impl RuleStats {
+    pub(super) fn new(statsd: Option<Statsd>, replaces_dots: bool) -> Self {
+        let column = |metric| Column {
+            metric,
+            help: "Units of cost, as envoyproxy/ratelimit counts them.",
+            label: None,
+            starts_at_zero: true,
+        };
+        let series = CounterTable::new(&["domain", "key1", "key2"], METRICS.map(column), None);
+        Self {
+            series,
+            statsd,
+            replaces_dots,
+        }
+    }
 }
 
 impl ExtraCounts for RuleStats {
     fn name_level(&self, node: &Node, value: Option<&[u8]>) -> String {
-        let key = printable(&node.key, 256);
+        let key = printable(&*node.key, 256);
         let value = match value {
             Some(value) => printable(value, 256),
             None => printable(node.selector.text(), 256),
         };
-        sanitize(&if value.is_empty() {
+        let level = if value.is_empty() {
             key
         } else {
             format!("{key}_{value}")
-        })
+        };
+        if self.replaces_dots {
+            sanitize(&level.replace('.', "_"))
+        } else {
+            sanitize(&level)
+        }
     }
 
     fn of_charge(&self, decided: &Decided, held: u64, near: u64) -> [u64; EXTRA_COUNTS] {
@@ -79,31 +100,40 @@ impl ExtraCounts for RuleStats {
     }
 
     fn publish(&self, domain: &str, levels: &[String], counts: [u64; EXTRA_COUNTS]) {
-        let domain = sanitize(&printable(domain, 256));
-        let mut labels = vec![Label::new("domain", domain.clone())];
-        for (name, level) in ["key1", "key2"].into_iter().zip(levels) {
-            labels.push(Label::new(name, level.clone()));
-        }
-        for (stat, count) in STATS.into_iter().zip(counts) {
-            let key = Key::from_parts(
-                format!("ratelimit_service_rate_limit_{stat}"),
-                labels.clone(),
+        let labels = labels(domain, levels);
+        if let Some(statsd) = &self.statsd {
+            let rule = format!(
+                "ratelimit.service.rate_limit.{}.{}",
+                labels[0],
+                levels.join(".")
             );
-            self.prometheus
-                .register_counter(&key, &METADATA)
-                .increment(count);
-            if let Some(statsd) = &self.statsd {
-                let path = levels.join(".");
-                let key = statsd.key(&format!(
-                    "ratelimit.service.rate_limit.{domain}.{path}.{stat}"
-                ));
-                statsd
-                    .recorder
-                    .register_counter(&key, &METADATA)
-                    .increment(count);
+            for (metric, count) in METRICS
+                .into_iter()
+                .zip(counts)
+                .filter(|(_, count)| *count > 0)
+            {
+                let stat = &metric[METRIC_PREFIX.len()..];
+                (statsd.push)(statsd.key(&format!("{rule}.{stat}")), count);
             }
         }
+        self.series.add(labels, counts);
     }
+
+    fn keep_only(&self, rules: &mut dyn Iterator<Item = (String, Vec<String>)>) {
+        self.series
+            .keep_only(rules.map(|(domain, levels)| labels(&domain, &levels)));
+    }
+
+    fn render(&self, page: &mut String) {
+        self.series.render(page);
+    }
+}
+
+/// Upstream's labels have only the first two levels.
+fn labels(domain: &str, levels: &[String]) -> Labels {
+    let mut labels = vec![sanitize(&printable(domain, 256))];
+    labels.extend(levels.iter().take(2).cloned());
+    labels
 }
 
 fn sanitize(text: &str) -> String {

@@ -10,22 +10,27 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 
 use metrics::{
-    Counter, Gauge, Histogram, Key, KeyName, Label, Metadata, Recorder, SharedString, Unit,
+    Counter, Gauge, Histogram, Key, KeyName, Label, Level, Metadata, Recorder, SharedString, Unit,
 };
 use metrics_exporter_dogstatsd::DogStatsDBuilder;
 use metrics_util::registry::{AtomicStorage, Registry};
+use parking_lot::Mutex;
 
 use super::renaming::SharedRecorder;
 use crate::model::throttle::warn_throttled;
-use crate::telemetry::{StatsdProtocol, StatsdSettings};
+use crate::telemetry::{Push, StatsdProtocol, StatsdSettings};
 
 /// Of each timer, in each interval.
 const MOST_SAMPLES: usize = 1_000;
 const SEND_TIMEOUT: Duration = Duration::from_secs(5);
 
+static METADATA: Metadata = Metadata::new(module_path!(), Level::INFO, None);
+
 #[derive(Clone)]
 pub(super) struct Statsd {
     pub recorder: SharedRecorder,
+    /// For counters that come and go with the policy.
+    pub push: Push,
     has_tags: bool,
     /// Plain StatsD has no tags, so upstream spells them out at the end of each name.
     suffix: String,
@@ -43,8 +48,12 @@ impl Statsd {
         );
         if settings.protocol == StatsdProtocol::Dogstatsd {
             let recorder = start_dogstatsd(address, settings)?;
+            let pushed = recorder.clone();
+            let push =
+                move |key: Key, count| pushed.register_counter(&key, &METADATA).increment(count);
             return Ok(Some(Self {
                 recorder,
+                push: Arc::new(push),
                 has_tags: true,
                 suffix: String::new(),
             }));
@@ -53,8 +62,10 @@ impl Statsd {
             .tags
             .iter()
             .map(|(key, value)| format!(".__{key}={value}"));
+        let recorder = start_plain(address, settings)?;
         Ok(Some(Self {
-            recorder: start_plain(address, settings)?,
+            recorder: recorder.clone(),
+            push: Arc::new(move |key, count| recorder.push(&key, count)),
             has_tags: false,
             suffix: suffix.collect(),
         }))
@@ -104,11 +115,14 @@ fn start_dogstatsd(address: String, settings: &StatsdSettings) -> Result<SharedR
     Ok(Arc::new(recorder))
 }
 
-fn start_plain(address: String, settings: &StatsdSettings) -> Result<SharedRecorder> {
+fn start_plain(address: String, settings: &StatsdSettings) -> Result<Arc<Plain>> {
     let StatsdSettings {
         protocol, interval, ..
     } = *settings;
-    let recorder = Arc::new(Plain(Registry::atomic()));
+    let recorder = Arc::new(Plain {
+        registry: Registry::atomic(),
+        pushed: Mutex::default(),
+    });
     let pushed = recorder.clone();
     let mut sent = HashMap::new();
     std::thread::Builder::new()
@@ -130,25 +144,39 @@ fn start_plain(address: String, settings: &StatsdSettings) -> Result<SharedRecor
 }
 
 /// The DogStatsD exporter cannot stand in for this: it has no TCP, and no `ms` timers.
-struct Plain(Registry<Key, AtomicStorage>);
+struct Plain {
+    registry: Registry<Key, AtomicStorage>,
+    /// These increases are forgotten once they are sent.
+    pushed: Mutex<HashMap<String, u64>>,
+}
 
 impl Plain {
+    fn push(&self, key: &Key, count: u64) {
+        let mut pushed = self.pushed.lock();
+        let increase = pushed.entry(key.name().to_owned()).or_default();
+        *increase = increase.saturating_add(count);
+    }
+
     /// What has changed since the counters stood at `sent`.
     fn lines(&self, sent: &mut HashMap<String, u64>) -> Vec<String> {
-        let mut lines = Vec::new();
-        self.0.visit_counters(|key, counter| {
+        let pushed = std::mem::take(&mut *self.pushed.lock());
+        let mut lines: Vec<_> = pushed
+            .iter()
+            .map(|(name, increase)| format!("{name}:{increase}|c\n"))
+            .collect();
+        self.registry.visit_counters(|key, counter| {
             let total = counter.load(Ordering::Relaxed);
             let increase = total - sent.insert(key.name().to_owned(), total).unwrap_or(0);
             lines.extend((increase > 0).then(|| format!("{}:{increase}|c\n", key.name())));
         });
-        self.0.visit_gauges(|key, gauge| {
+        self.registry.visit_gauges(|key, gauge| {
             lines.push(format!(
                 "{}:{}|g\n",
                 key.name(),
                 f64::from_bits(gauge.load(Ordering::Relaxed))
             ))
         });
-        self.0.visit_histograms(|key, histogram| {
+        self.registry.visit_histograms(|key, histogram| {
             let mut samples = Vec::new();
             histogram.clear_with(|some| samples.extend_from_slice(some));
             let step = samples.len().div_ceil(MOST_SAMPLES).max(1);
@@ -198,17 +226,17 @@ impl Recorder for Plain {
     fn describe_histogram(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
 
     fn register_counter(&self, key: &Key, _: &Metadata<'_>) -> Counter {
-        self.0
+        self.registry
             .get_or_create_counter(key, |counter| counter.clone().into())
     }
 
     fn register_gauge(&self, key: &Key, _: &Metadata<'_>) -> Gauge {
-        self.0
+        self.registry
             .get_or_create_gauge(key, |gauge| gauge.clone().into())
     }
 
     fn register_histogram(&self, key: &Key, _: &Metadata<'_>) -> Histogram {
-        self.0
+        self.registry
             .get_or_create_histogram(key, |histogram| histogram.clone().into())
     }
 }

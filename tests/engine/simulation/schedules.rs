@@ -123,7 +123,7 @@ fn request(rng: &mut Rng, number: usize, counters: &[Counter]) -> Vec<Charge> {
         terms.always = rng.u8(..10) == 0;
         Charge {
             terms,
-            descriptor: 2 * (number + 1) + index,
+            group: 2 * (number + 1) + index,
             ..counter.check.clone()
         }
     };
@@ -238,7 +238,7 @@ impl Run {
             ensure!(answer.at <= answer.sent + patience, "late: {charge:?}");
             let Some(exchange) = exchanges
                 .iter()
-                .find(|exchange| exchange.charge.descriptor == charge.descriptor)
+                .find(|exchange| exchange.charge.group == charge.group)
             else {
                 ensure!(
                     reading.decided_by == DecidedBy::RecentRefusals,
@@ -248,10 +248,10 @@ impl Run {
             };
             if exchange.told.decided_by == DecidedBy::Store && exchange.at < answer.sent + patience
             {
-                let told = Reading {
-                    spent: reading.spent,
-                    ..exchange.told
-                };
+                let mut told = exchange.told;
+                if told.spent && !reading.spent {
+                    told.take_back(&charge.terms);
+                }
                 ensure!(*reading == told, "overruled: {exchange:?} by {reading:?}");
             }
         }
@@ -362,7 +362,7 @@ impl Run {
         {
             let request = self
                 .charges_on(*key)
-                .find(|(_, charge, _)| charge.descriptor == lost.charge.descriptor);
+                .find(|(_, charge, _)| charge.group == lost.charge.group);
             let meant = effect(
                 &lost.charge.terms,
                 request.is_none_or(|(.., reading)| reading.spent),

@@ -33,6 +33,14 @@ groups:
           summary: A Redis node is unavailable, and failure modes decide in its place.
           runbook: docs/runbook.md#penstockredisunavailable
 
+      - alert: PenstockRedisMisconfigured
+        expr: max by (namespace, job, cause) (penstock_redis_misconfigured{job="penstock"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Limits are not exact, because of how Redis is set up: {{ $labels.cause }}."
+          runbook: docs/runbook.md#penstockredismisconfigured
+
       - alert: PenstockDegradedAnswers
         expr: |
           sum by (namespace, job) (rate(penstock_degraded_answers_total{job="penstock"}[5m]))
@@ -89,6 +97,16 @@ groups:
         annotations:
           summary: "{{ $value | humanizePercentage }} of calls get an error instead of a decision."
           runbook: docs/runbook.md#penstockcallsfailing
+
+      # A client also leaves when its own caller does, which is no fault.
+      - alert: PenstockTransportFailing
+        expr: |
+          sum by (namespace, job, cause) (rate(penstock_transport_failures_total{job="penstock", cause!="client_left"}[5m])) > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "Calls are lost before any decision, so their requests are not limited: {{ $labels.cause }}."
+          runbook: docs/runbook.md#penstocktransportfailing
 
       # At least one refusal a second, so that a quiet rule with one blocked caller raises nothing.
       - alert: PenstockMostlyDenying

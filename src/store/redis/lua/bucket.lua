@@ -48,5 +48,5 @@ local function load_bucket()
     return at + 1 + drains_in
   end
 
-  return { advance = advance, add = add, undo = undo, empty_at = empty_at }
+  return { drains = true, advance = advance, add = add, undo = undo, empty_at = empty_at }
 end

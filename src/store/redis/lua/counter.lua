@@ -6,6 +6,8 @@ local keys = KEYS
 local stored = call('MGET', unpack(keys))
 -- For each counter that has changed, when it will hold nothing. A log says that when it is saved.
 local empty_at, CHANGED_LOG = { false }, -1
+-- For each bucket that has refused, when it will hold nothing. The table is made when it is needed.
+local refused_until
 
 -- A value may hold two counters: first what was admitted, and then that with what was reported.
 -- This keeps the one that the terms count by.
@@ -38,7 +40,7 @@ local function load_record()
   end
 
   -- Carries out the terms, given whether they are spent, and returns the counter afterwards, packed.
-  return function(terms, counter, spent)
+  return function(terms, counter, spent, fits)
     local algorithm = terms.algorithm
     local takes_effect = terms.cost > 0 and (spent or terms.always or terms.action ~= SPEND)
     if algorithm.is_log then
@@ -51,6 +53,10 @@ local function load_record()
       a, b, c, held = algorithm.advance(terms, 0, 0, 0)
     end
     if not takes_effect then
+      if not fits and held > 0 and algorithm.drains then
+        refused_until = refused_until or {}
+        refused_until[counter] = algorithm.empty_at(terms, a, b, c)
+      end
       return pack('<ddd', a, b, c)
     end
     if terms.adds then

@@ -14,7 +14,7 @@ local exceptions, record
 --   3     whether the charge fits
 --   4     the value that it was judged by
 --   5, 6  in the usual case, the value with the cost added, and when that will hold nothing
---   7     whether all the charges of its descriptor fit
+--   7     whether all the charges of its group fit
 local SLOTS = 7
 local in_hand = { false, false, false, false, false, false, false }
 
@@ -22,8 +22,8 @@ local charges, position = ARGV[3], 1
 local last_position = #charges
 while position <= last_position do
   -- The first pass finds out what fits. It is the twin of Terms::fit and Admission::of.
-  local top, descriptor_start = 0, 0
-  local descriptor_has_room, enforced_is_full = true, false
+  local top, group_start = 0, 0
+  local group_has_room, enforced_is_full = true, false
   local has_quota, some_quota_has_room = false, false
   repeat
     local counter_low, counter_high, terms_low, terms_high, ending = byte(charges, position, position + 4)
@@ -77,19 +77,19 @@ while position <= last_position do
     in_hand[top + 7] = true
     top = top + SLOTS
 
-    descriptor_has_room = descriptor_has_room and fits
+    group_has_room = group_has_room and fits
     if ending ~= ENDS_NOTHING then
-      if not descriptor_has_room then
+      if not group_has_room then
         enforced_is_full = enforced_is_full or terms.role == ENFORCED
-        for at = descriptor_start, top - 1, SLOTS do
+        for at = group_start, top - 1, SLOTS do
           in_hand[at + 7] = false
         end
       end
       if terms.role == QUOTA then
         has_quota = true
-        some_quota_has_room = some_quota_has_room or descriptor_has_room
+        some_quota_has_room = some_quota_has_room or group_has_room
       end
-      descriptor_start, descriptor_has_room = top, true
+      group_start, group_has_room = top, true
     end
   until ending == ENDS_REQUEST
   local admitted = not enforced_is_full and (some_quota_has_room or not has_quota)
@@ -106,9 +106,9 @@ while position <= last_position do
       reply[replied] = spent_value
     else
       record = record or load_record()
-      reply[replied] = record(in_hand[at + 2], counter, spent)
+      local charge_index, fits = replied - 2, in_hand[at + 3]
+      reply[replied] = record(in_hand[at + 2], counter, spent, fits)
       if not spent then
-        local charge_index, fits = replied - 2, in_hand[at + 3]
         exceptions = exceptions or {}
         exceptions[#exceptions + 1] = pack('<HB', charge_index, fits and 1 or 0)
       end

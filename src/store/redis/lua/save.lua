@@ -32,6 +32,15 @@ for counter = 1, #keys do
   end
 end
 
+-- A key expires when the limit that last charged it has drained it. Under a lower limit that would
+-- be sooner than its refusal says.
+if refused_until then
+  for counter, at in pairs(refused_until) do
+    local expiry = math.min(at, LATEST_EXPIRY) + expiry_shift_us
+    call('PEXPIREAT', keys[counter], string.format('%d', math.ceil(expiry / 1e3)), 'GT')
+  end
+end
+
 if exceptions then
   replied = replied + 1
   reply[replied] = table.concat(exceptions)

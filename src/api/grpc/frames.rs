@@ -1,0 +1,233 @@
+//! Looks at HTTP/2's frames on their way to and from h2, for two things that h2 does not offer.
+//!
+//! On the way in, `authority` makes every `:authority` one that h2 accepts. On the way out, each
+//! call that h2 refuses is counted, since the server would otherwise never hear of it.
+
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::{Buf, BufMut, BytesMut};
+use h2::Reason;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio_util::io::poll_read_buf;
+
+use super::authority;
+use crate::net::Loss;
+
+/// A client sends these before its first frame.
+const PREFACE_BYTES: usize = 24;
+const HEAD_BYTES: usize = 9;
+/// h2 ends a connection at a larger frame.
+const MAX_PAYLOAD_BYTES: usize = 16 << 10;
+const READ_BYTES: usize = 8 << 10;
+
+const HEADERS: u8 = 1;
+const RST_STREAM: u8 = 3;
+
+const PADDED: u8 = 0x08;
+const PRIORITY: u8 = 0x20;
+
+/// The start of a frame.
+struct Head {
+    length: usize,
+    kind: u8,
+    flags: u8,
+}
+
+impl Head {
+    fn read(mut bytes: &[u8]) -> Option<Self> {
+        (bytes.len() >= HEAD_BYTES).then(|| Self {
+            length: usize::try_from(bytes.get_uint(3)).unwrap_or(usize::MAX),
+            kind: bytes.get_u8(),
+            flags: bytes.get_u8(),
+        })
+    }
+
+    /// Where the header fields of a HEADERS frame begin.
+    fn fields_start(&self) -> usize {
+        let pad_length = if self.flags & PADDED == 0 { 0 } else { 1 };
+        let priority = if self.flags & PRIORITY == 0 { 0 } else { 5 };
+        HEAD_BYTES + pad_length + priority
+    }
+}
+
+/// A client's connection, as h2 gets to see it.
+pub(super) struct Inspected<S> {
+    stream: S,
+    incoming: Incoming,
+    outgoing: Outgoing,
+}
+
+impl<S> Inspected<S> {
+    pub(super) fn new(stream: S) -> Self {
+        Self {
+            stream,
+            incoming: Incoming {
+                bytes: BytesMut::new(),
+                cleared: PREFACE_BYTES,
+            },
+            outgoing: Outgoing::default(),
+        }
+    }
+}
+
+/// What has been read from the client, and not yet by h2.
+struct Incoming {
+    bytes: BytesMut,
+    /// So many bytes need no further look. That may be more than have arrived.
+    cleared: usize,
+}
+
+impl Incoming {
+    /// Clears every frame but a HEADERS that is not yet whole.
+    fn clear_frames(&mut self) {
+        while let Some(head) = self.bytes.get(self.cleared..).and_then(Head::read) {
+            let start = self.cleared;
+            let end = start + HEAD_BYTES + head.length;
+            if head.kind != HEADERS || head.length > MAX_PAYLOAD_BYTES {
+                self.cleared = end;
+            } else if end <= self.bytes.len() {
+                self.cleared = self.mend_headers(&head, start, end);
+            } else {
+                return;
+            }
+        }
+    }
+
+    /// Returns where the frame ends afterwards.
+    fn mend_headers(&mut self, head: &Head, start: usize, end: usize) -> usize {
+        let fields_start = (start + head.fields_start()).min(end);
+        let Some(edit) = authority::edit(&self.bytes[fields_start..end]) else {
+            return end;
+        };
+        let rest = self.bytes.split_off(fields_start + edit.replaced.end);
+        self.bytes.truncate(fields_start + edit.replaced.start);
+        self.bytes.extend_from_slice(&edit.replacement);
+        self.bytes.extend_from_slice(&rest);
+
+        let length = head.length - edit.replaced.len() + edit.replacement.len();
+        (&mut self.bytes[start..]).put_uint(length as u64, 3);
+        start + HEAD_BYTES + length
+    }
+
+    fn ready_for_h2(&self) -> usize {
+        self.cleared.min(self.bytes.len())
+    }
+}
+
+impl<S: AsyncRead + Unpin> AsyncRead for Inspected<S> {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let Self {
+            stream, incoming, ..
+        } = self.get_mut();
+        while incoming.ready_for_h2() == 0 {
+            incoming.bytes.reserve(READ_BYTES);
+            if ready!(poll_read_buf(
+                Pin::new(&mut *stream),
+                context,
+                &mut incoming.bytes
+            ))? == 0
+            {
+                return Poll::Ready(Ok(()));
+            }
+            incoming.clear_frames();
+        }
+        let length = incoming.ready_for_h2().min(buffer.remaining());
+        buffer.put_slice(&incoming.bytes[..length]);
+        incoming.bytes.advance(length);
+        incoming.cleared -= length;
+        Poll::Ready(Ok(()))
+    }
+}
+
+/// Follows the frames that h2 writes, in whatever pieces they come.
+#[derive(Default)]
+struct Outgoing {
+    /// The start of the current frame: its head, and for a reset also its reason.
+    start: Vec<u8>,
+    to_skip: usize,
+}
+
+impl Outgoing {
+    fn follow(&mut self, mut written: &[u8]) {
+        while !written.is_empty() {
+            let skipped = self.to_skip.min(written.len());
+            self.to_skip -= skipped;
+            written.advance(skipped);
+
+            let missing = self.wanted() - self.start.len();
+            let (taken, rest) = written.split_at(missing.min(written.len()));
+            self.start.extend_from_slice(taken);
+            written = rest;
+            if self.start.len() == self.wanted() {
+                self.finish_start();
+            }
+        }
+    }
+
+    fn wanted(&self) -> usize {
+        match Head::read(&self.start) {
+            Some(head) if head.kind == RST_STREAM => HEAD_BYTES + head.length,
+            _ => HEAD_BYTES,
+        }
+    }
+
+    fn finish_start(&mut self) {
+        if let Ok(reason) = <[u8; 4]>::try_from(&self.start[HEAD_BYTES..]) {
+            note_reset(u32::from_be_bytes(reason).into());
+        } else if let Some(head) = Head::read(&self.start) {
+            self.to_skip = head.length;
+        }
+        self.start.clear();
+    }
+}
+
+fn note_reset(reason: Reason) {
+    // These end a stream that has had its answer, or that its client has left.
+    let is_harmless = [Reason::NO_ERROR, Reason::CANCEL, Reason::STREAM_CLOSED].contains(&reason);
+    if !is_harmless {
+        Loss::RefusedCall.note(format_args!("{reason:?}"));
+    }
+}
+
+impl<S: AsyncWrite + Unpin> AsyncWrite for Inspected<S> {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(context, &[IoSlice::new(bytes)])
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let written = ready!(Pin::new(&mut self.stream).poll_write_vectored(context, slices))?;
+        let mut left = written;
+        for slice in slices {
+            let length = left.min(slice.len());
+            self.outgoing.follow(&slice[..length]);
+            left -= length;
+        }
+        Poll::Ready(Ok(written))
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.stream.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(context)
+    }
+}

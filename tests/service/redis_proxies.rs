@@ -1,0 +1,145 @@
+//! Three Redis servers behind a proxy that shards.
+
+use std::process::Command;
+
+use crate::load::{at_once, request, used};
+use crate::support::{Envoy, Penstock, Process, Redis, free_port, run, wait_for_port};
+use crate::yearly;
+
+fn envoy(shards: &[Redis], settings: &str, balancing: &str) -> Envoy {
+    let port = free_port();
+    let address = |port| format!("{{socket_address: {{address: 127.0.0.1, port_value: {port}}}}}");
+    let endpoint = |shard: &Redis| format!("{{endpoint: {{address: {}}}}}", address(shard.port));
+    let endpoints = shards.iter().map(endpoint).collect::<Vec<_>>().join(", ");
+    let config = format!(
+        "static_resources:
+  listeners:
+    - address: {}
+      filter_chains:
+        - filters:
+            - name: redis
+              typed_config:
+                '@type': type.googleapis.com/envoy.extensions.filters.network.redis_proxy.v3.RedisProxy
+                stat_prefix: redis
+                settings: {{op_timeout: 30s, {settings}}}
+                prefix_routes: {{catch_all_route: {{cluster: redis}}}}
+  clusters:
+    - {{name: redis, lb_policy: {balancing}, load_assignment: {{cluster_name: redis, endpoints: [{{lb_endpoints: [{endpoints}]}}]}}}}",
+        address(port)
+    );
+    Envoy::start(&config, port)
+}
+
+fn twemproxy(shards: &[Redis], settings: &str) -> (Process, u16) {
+    let port = free_port();
+    let mut config =
+        format!("pool:\n  listen: 127.0.0.1:{port}\n  redis: true\n{settings}  servers:\n");
+    for (index, shard) in shards.iter().enumerate() {
+        config += &format!("    - {}:1 shard-{index}\n", shard.address());
+    }
+    let file = shards[0].folder.path().join("nutcracker.yml");
+    std::fs::write(&file, config).unwrap();
+    let mut command = Command::new("nutcracker");
+    command.arg("--conf-file").arg(file);
+    command.args([
+        "--stats-addr=127.0.0.1",
+        &format!("--stats-port={}", free_port()),
+    ]);
+    let mut process = Process::spawn(&mut command);
+    wait_for_port(&mut process, port);
+    (process, port)
+}
+
+async fn is_exact_behind(port: u16, shards: &[Redis], logged: &str) {
+    let url = format!("redis://127.0.0.1:{port}");
+    let policy = yearly(10)
+        + "  - {key: plan, rate_limits: [{unit: year, requests_per_unit: 10}, {period: 2y, requests_per_unit: 99, algorithm: sliding_window_log}]}";
+    let replicas = [(); 2].map(|()| Penstock::serve(&policy, &[("REDIS", &url)]));
+
+    // Each request has another first key, by which a proxy would choose another server.
+    for shared in ["tenant", "plan"] {
+        let mut passed = 0;
+        for user in 0..40 {
+            let call = request(&[("user", &user.to_string()), (shared, "a")]);
+            passed += usize::from(at_once(&replicas[user % 2..], [call]).await[0]);
+        }
+        assert_eq!(passed, 10, "{shared}");
+    }
+    let calls = (0..600).map(|call| request(&[("tenant", &(call % 20).to_string())]));
+    let passed = at_once(&replicas, calls).await;
+    assert_eq!(passed.iter().filter(|passed| **passed).count(), 200);
+    assert_eq!(used(&replicas[0], "user", "39").await, 0);
+
+    // A counter lives where the proxy itself looks for its key, and nowhere else.
+    let quietly = redis::RedisConnectionInfo::default().set_skip_set_lib_name();
+    let address = redis::IntoConnectionInfo::into_connection_info(url)
+        .unwrap()
+        .set_redis_settings(quietly);
+    let mut through_proxy = redis::Client::open(address)
+        .unwrap()
+        .get_connection()
+        .unwrap();
+    let mut keys: Vec<_> = shards.iter().flat_map(Redis::keys).collect();
+    if logged.contains("ignores") {
+        assert!(shards.iter().all(|shard| !shard.keys().is_empty()));
+    }
+    for key in &keys {
+        assert_eq!(
+            redis::cmd("EXISTS").arg(key).query(&mut through_proxy),
+            Ok(1)
+        );
+    }
+    keys.sort();
+    assert!(keys.windows(2).all(|pair| pair[0] != pair[1]));
+
+    assert_eq!(
+        run(&["reset", "test", "plan=a", "--admin", &replicas[0].admin]).code,
+        0
+    );
+    assert_eq!(used(&replicas[1], "plan", "a").await, 0);
+    assert_eq!(
+        replicas[0].degraded().await + replicas[1].degraded().await,
+        0.0
+    );
+    replicas[0]
+        .wait_for_metric("penstock_replicas", &[], 2.0)
+        .await;
+    replicas[0].process.wait_for_log(logged);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Envoy and Redis"]
+async fn limits_are_exact_behind_envoys_proxy() {
+    for (settings, logged) in [
+        ("", "ignores hash tags"),
+        ("enable_hashtagging: true", "shards by hash tag"),
+    ] {
+        let shards = [(); 3].map(|()| Redis::start());
+        let proxy = envoy(&shards, settings, "MAGLEV");
+        is_exact_behind(proxy.port, &shards, logged).await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs twemproxy and Redis"]
+async fn limits_are_exact_behind_twemproxy() {
+    let with_tags = "  hash: md5\n  hash_tag: '{}'\n";
+    for (settings, logged) in [("", "ignores hash tags"), (with_tags, "shards by hash tag")] {
+        let shards = [(); 3].map(|()| Redis::start());
+        let (_proxy, port) = twemproxy(&shards, settings);
+        is_exact_behind(port, &shards, logged).await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Envoy and Redis"]
+async fn a_proxy_that_does_not_choose_by_key_is_not_used() {
+    let shards = [(); 3].map(|()| Redis::start());
+    let proxy = envoy(&shards, "", "RANDOM");
+    let url = format!("redis://127.0.0.1:{}", proxy.port);
+    let penstock = Penstock::serve(&yearly(10), &[("REDIS", &url)]);
+    penstock
+        .process
+        .wait_for_log("must choose its server by hashing the key");
+    assert_eq!(penstock.passing(30, "user", "a").await, 10);
+}
