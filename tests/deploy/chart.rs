@@ -1,9 +1,14 @@
 //! What the chart renders, and what it refuses.
 
-use serde_json::{Value, json};
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
-use super::helm::{CHART, Objects, everything, helm};
-use super::tools::{list, named, read, text, yaml};
+use penstock::service::Settings;
+use serde_json::{Value, json};
+use tempfile::NamedTempFile;
+
+use super::helm::{CHART, Objects, assert_refused, everything, helm, refusal};
+use super::tools::{list, named, path, read, text, write, yaml};
 
 fn selects(selector: &Value, object: &Value) -> bool {
     selector
@@ -86,14 +91,7 @@ fn bad_values_are_refused_with_their_cause() {
             "requests.cpu",
         ),
     ];
-    for (values, cause) in cases {
-        let output = helm(&["template", "penstock"], &yaml(values));
-        assert!(
-            output.code != 0 && output.stderr.contains(cause),
-            "{values}: {}",
-            output.stderr
-        );
-    }
+    assert_refused(&cases);
 }
 
 #[test]
@@ -199,4 +197,209 @@ fn a_release_is_scraped_once_and_alerts_on_its_own_job() {
         text(dashboard).trim(),
         read(&format!("{CHART}/files/dashboard.json")).trim()
     );
+}
+
+/// What the binary makes of a settings file.
+fn load(contents: &str) -> anyhow::Result<Value> {
+    let file = NamedTempFile::new().unwrap();
+    write(file.path(), contents);
+    let (settings, _) = Settings::default().load(Some(file.path()), &BTreeMap::new())?;
+    Ok(serde_json::to_value(settings).unwrap())
+}
+
+/// The setting that a group stands for when it is given alone. The binary's table of these is
+/// private, so this gives the group a value and looks where it lands.
+fn main_setting(group: &str) -> Option<String> {
+    let value = "127.0.0.1:1";
+    let loaded = match load(&json!({group: value}).to_string()) {
+        Err(error) if format!("{error:#}").contains("is a group of settings") => return None,
+        loaded => loaded.unwrap(),
+    };
+    Settings::keys().into_keys().find(|name| {
+        let pointer = format!("/{}", name.replace('.', "/"));
+        loaded.pointer(&pointer).is_some_and(|found| found == value)
+    })
+}
+
+/// What `files/known-settings.yaml` should hold.
+fn known_settings() -> String {
+    let keys = Settings::keys();
+    let mut lines = vec![
+        "# Made from `Settings::keys()` by a test in tests/deploy/chart.rs, which says how to renew it.".to_owned(),
+        "\n# A mapping takes any key.\nsettings:".to_owned(),
+    ];
+    let mut groups = BTreeSet::new();
+    for (name, default) in &keys {
+        let kind = if default.is_object() {
+            "mapping"
+        } else {
+            "value"
+        };
+        lines.push(format!("  {name}: {kind}"));
+        groups.extend(name.match_indices('.').map(|(dot, _)| &name[..dot]));
+    }
+    lines.push(
+        "\n# A group that names a setting may be given alone, as a shorthand for it.\ngroups:"
+            .to_owned(),
+    );
+    for group in groups {
+        let main = main_setting(group).unwrap_or_default();
+        lines.push(format!("  {group}: {main:?}"));
+    }
+    lines.join("\n") + "\n"
+}
+
+#[test]
+#[ignore = "needs the whole repository"]
+fn the_chart_knows_the_binarys_settings() {
+    let file = format!("{CHART}/files/known-settings.yaml");
+    let expected = known_settings();
+    let renewed = Path::new(env!("CARGO_TARGET_TMPDIR")).join("known-settings.yaml");
+    write(&renewed, &expected);
+    assert!(
+        read(&file) == expected,
+        "the chart's list of settings differs from the binary's; renew it with:\n\n    cp {renewed:?} {:?}\n",
+        path(&file)
+    );
+}
+
+#[test]
+#[ignore = "needs Helm"]
+fn a_setting_that_the_binary_refuses_by_its_key_is_refused_by_name() {
+    let cases = [
+        (
+            "thread: 2",
+            "settings.thread is not a setting; the keys of settings are admin, ",
+        ),
+        (
+            "log: {levl: debug}",
+            "settings.log.levl is not a setting; the keys of settings.log are format, level, ",
+        ),
+        ("log.levl: debug", "settings.log.levl is not a setting"),
+        ("log: {levl: null}", "settings.log.levl is not a setting"),
+        ("log: {Level: debug}", "settings.log.Level is not a setting"),
+        ("tracng: {}", "settings.tracng is not a setting"),
+        (
+            "redis: {login.user: a}",
+            "the keys of settings.redis.login are password, password_file, username",
+        ),
+        (
+            "metrics: {statsd.tags.zone: a}",
+            "settings.metrics.statsd.tags.zone is not a setting",
+        ),
+        ("tracing: true", "settings.tracing is a group of settings"),
+        (
+            "log: {level: {of: debug}}",
+            "settings.log.level takes a value",
+        ),
+        (
+            "metrics: {statsd: {tags: a}}",
+            "settings.metrics.statsd.tags takes a mapping",
+        ),
+    ];
+    for (settings, cause) in cases {
+        assert!(load(settings).is_err(), "the binary accepts {settings}");
+        let message = refusal(&json!({"settings": yaml(settings)}));
+        assert!(message.contains(cause), "{settings}: {message}");
+    }
+}
+
+#[test]
+#[ignore = "needs Helm"]
+fn settings_mean_through_the_chart_what_they_mean_to_the_binary() {
+    let cases = [
+        "{log.level: debug, metrics: {statsd.interval: 3s, near_limit_ratio: 0.5}}",
+        "metrics: {statsd: {tags: {any: a, example.com/zone: b}}}",
+        "{metrics.statsd.tags.zone: a, metrics: {statsd: {tags: {team: b}}}}",
+        "{log: {level: null}, redis: {tls: null, url: null}, tracing.enabled: null, grpc: null}",
+        "{calendar: false, max_held: 0, memory: {max_counters: 30000000000}, redis: {key_prefix: ''}}",
+        "{per_second_redis: 'redis://user@cache:6379'}",
+    ];
+    let by_default = Objects::render(&json!({}));
+    for settings in cases {
+        let mut expected = yaml(by_default.settings());
+        // Helm lays the user's values over the chart's in the same way.
+        merge(&mut expected, yaml(settings));
+        let rendered = Objects::render(&json!({"settings": yaml(settings)}));
+        assert_eq!(
+            load(rendered.settings()).unwrap(),
+            load(&expected.to_string()).unwrap(),
+            "{settings}"
+        );
+    }
+}
+
+fn merge(base: &mut Value, over: Value) {
+    match over {
+        Value::Object(group) if base.is_object() => {
+            for (key, value) in group {
+                merge(&mut base[key], value);
+            }
+        }
+        value => *base = value,
+    }
+}
+
+#[test]
+#[ignore = "needs Helm"]
+fn a_dotted_key_does_all_that_a_nested_one_does() {
+    let render = |settings| {
+        let values = json!({"redis": {"url": "redis://cache"}, "settings": yaml(settings)});
+        Objects::render(&values)
+    };
+    // The null must not erase the URL that the chart adds.
+    let dotted = "{log.format: text, grpc.tls.cert_file: /a, policy.xds.server: 'control:1', redis.url: null}";
+    let nested =
+        "{log: {format: text}, grpc: {tls: {cert_file: /a}}, policy: {xds: {server: 'control:1'}}}";
+    assert_eq!(render(dotted), render(nested));
+}
+
+#[test]
+#[ignore = "needs Helm"]
+fn no_spelling_gets_a_setting_past_its_refusal() {
+    assert_refused(&[
+        (
+            "settings: {redis.login.password: a}",
+            "use redis.passwordSecret",
+        ),
+        (
+            "settings: {redis: {login.password: a}}",
+            "use redis.passwordSecret",
+        ),
+        (
+            "settings: {redis.login: {password: a}}",
+            "use redis.passwordSecret",
+        ),
+        ("settings: {shutdown.delay: 1m}", "use drain.delaySeconds"),
+        ("settings: {replicas: 0}", "settings.replicas cannot be set"),
+        (
+            "settings: {redis: 'redis://cache'}",
+            "settings.redis.url cannot be set",
+        ),
+        (
+            "settings: {policy: /policy}",
+            "settings.policy.path cannot be set",
+        ),
+        (
+            "settings: {grpc: ':9000'}",
+            "settings.grpc.address cannot be set",
+        ),
+        (
+            "settings: {http: ':9000'}",
+            "settings.http.address cannot be set",
+        ),
+        ("settings: {admin: ':9000'}", "use admin.expose"),
+        (
+            "settings: {per_second_redis: 'redis://:a@cache'}",
+            "must hold no password",
+        ),
+        (
+            "settings: {per_second_redis.url: 'redis://me:a/b@cache'}",
+            "must hold no password",
+        ),
+        (
+            "{settings: {policy.xds.server: 'a:1'}, policy: {existingConfigMap: mine}}",
+            "only one of policy.files",
+        ),
+    ]);
 }

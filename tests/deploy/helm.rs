@@ -5,7 +5,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
-use super::tools::{path, yaml};
+use super::tools::{path, text, yaml};
 use crate::support::Output;
 
 pub const CHART: &str = "deploy/helm/penstock";
@@ -21,6 +21,23 @@ pub fn helm(arguments: &[&str], values: &Value) -> Output {
         .args(["--namespace", "penstock", "--values"])
         .arg(file.path())
         .into()
+}
+
+/// What Helm says when it refuses to render these values.
+#[track_caller]
+pub fn refusal(values: &Value) -> String {
+    let output = helm(&["template", "penstock"], values);
+    assert_ne!(output.code, 0, "the chart accepts {values}");
+    output.stderr
+}
+
+/// Checks pairs of values, in YAML, and a part of the message that refuses them.
+#[track_caller]
+pub fn assert_refused(cases: &[(&str, &str)]) {
+    for (values, cause) in cases {
+        let message = refusal(&yaml(values));
+        assert!(message.contains(cause), "{values}: {message}");
+    }
 }
 
 /// Turns on all that the chart can do.
@@ -67,6 +84,11 @@ impl Objects {
 
     pub fn pod(&self) -> &Value {
         &self.all("Deployment").next().unwrap()["spec"]["template"]
+    }
+
+    /// The text of the settings file.
+    pub fn settings(&self) -> &str {
+        text(&self.get("ConfigMap", "penstock-settings")["data"]["settings.yaml"])
     }
 
     pub fn with_secret(mut self, name: &str, data: Value) -> Self {

@@ -31,7 +31,7 @@ redis:
   passwordSecret: {name: "", key: password}
   sentinelPasswordSecret: {name: "", key: password}
 
-# Penstock's settings file. A change restarts the pods.
+# Penstock's settings file. A change restarts the pods. A key that is not in files/known-settings.yaml is refused.
 settings:
   # Without a CPU limit there would be a thread for each core of the node.
   threads: 2

@@ -51,11 +51,12 @@
   "shutdown.delay" "use drain.delaySeconds"
   "shutdown.timeout" "use drain.timeoutSeconds"
 -}}
+{{- $given := include "penstock.givenSettings" . | fromJson -}}
 {{- range $name, $advice := $refused -}}
-  {{- $found := $.Values.settings -}}
-  {{- range splitList "." $name -}}
-    {{- if kindIs "map" $found }}{{ $found = get $found . }}{{ else }}{{ $found = "" }}{{ end -}}
-  {{- end -}}
-  {{- if $found }}{{ fail (printf "settings.%s cannot be set; %s" $name $advice) }}{{ end -}}
+  {{- if hasKey $given $name }}{{ fail (printf "settings.%s cannot be set; %s" $name $advice) }}{{ end -}}
+{{- end -}}
+{{- /* A user name alone is allowed, and a socket's path may hold any character. */ -}}
+{{- if regexMatch "^[^/]*//([^/:][^:]*)?:.+@" (get $given "per_second_redis.url" | toString) -}}
+  {{- fail "settings.per_second_redis.url goes into a ConfigMap, so it must hold no password; use login.password_file with extraVolumes" -}}
 {{- end -}}
 {{- end }}

@@ -45,15 +45,5 @@ labels:
 
 {{/* Not empty if policies come over xDS, and so from no ConfigMap. */}}
 {{- define "penstock.xds" -}}
-{{ dig "policy" "xds" "server" "" .Values.settings }}
-{{- end }}
-
-{{/* The settings file: the user's, and those that follow from other values. */}}
-{{- define "penstock.settings" -}}
-{{- $drain := .Values.drain -}}
-{{- $shutdown := dict "delay" (printf "%ds" (int $drain.delaySeconds)) "timeout" (printf "%ds" (int $drain.timeoutSeconds)) -}}
-{{- $ours := dict "shutdown" $shutdown -}}
-{{- with .Values.redis.url }}{{ $_ := merge $ours (dict "redis" (dict "url" .)) }}{{ end -}}
-{{- with .Values.redis.username }}{{ $_ := merge $ours (dict "redis" (dict "login" (dict "username" .))) }}{{ end -}}
-{{- merge $ours (deepCopy .Values.settings) | toYaml -}}
+{{ include "penstock.setting" (dict "root" . "name" "policy.xds.server") }}
 {{- end }}

@@ -1,5 +1,6 @@
 {{- define "penstock.servicePorts" -}}
-- {name: grpc, port: 8081, targetPort: grpc, appProtocol: {{ if dig "grpc" "tls" "cert_file" "" .Values.settings }}tls{{ else }}grpc{{ end }}}
+{{- $certificate := include "penstock.setting" (dict "root" . "name" "grpc.tls.cert_file") -}}
+- {name: grpc, port: 8081, targetPort: grpc, appProtocol: {{ if $certificate }}tls{{ else }}grpc{{ end }}}
 - {name: http, port: 8080, targetPort: http, appProtocol: http}
 {{- end -}}
 apiVersion: v1
