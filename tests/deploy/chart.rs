@@ -7,7 +7,10 @@ use penstock::service::Settings;
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
-use super::helm::{CHART, Objects, assert_refused, everything, helm, refusal};
+use super::helm::{
+    CHART, CONFIG_MAP_BYTES, Objects, assert_refused, everything, helm, policy, policy_of_size,
+    refusal,
+};
 use super::tools::{list, named, path, read, text, write, yaml};
 
 fn selects(selector: &Value, object: &Value) -> bool {
@@ -320,7 +323,7 @@ fn settings_mean_through_the_chart_what_they_mean_to_the_binary() {
         let mut expected = yaml(by_default.settings());
         // Helm lays the user's values over the chart's in the same way.
         merge(&mut expected, yaml(settings));
-        let rendered = Objects::render(&json!({"settings": yaml(settings)}));
+        let rendered = Objects::render(&json!({"policy": policy(1), "settings": yaml(settings)}));
         assert_eq!(
             load(rendered.settings()).unwrap(),
             load(&expected.to_string()).unwrap(),
@@ -402,4 +405,35 @@ fn no_spelling_gets_a_setting_past_its_refusal() {
             "only one of policy.files",
         ),
     ]);
+}
+
+#[test]
+#[ignore = "needs Helm"]
+fn a_policy_too_large_for_a_config_map_is_refused_with_its_size() {
+    let message = refusal(&json!({"policy": policy_of_size(CONFIG_MAP_BYTES + 1)}));
+    let expected =
+        "policy.files hold 1048577 bytes, and a ConfigMap holds at most 1048576; shorten";
+    assert!(message.contains(expected), "{message}");
+}
+
+#[test]
+#[ignore = "needs Helm"]
+fn with_redis_the_example_policy_must_be_asked_for() {
+    let cause = "there is a Redis but no policy";
+    assert_refused(&[
+        ("redis: {url: 'redis://cache'}", cause),
+        ("redis: {urlSecret: {name: redis}}", cause),
+        ("settings: {per_second_redis: 'redis://cache'}", cause),
+        (
+            "policy: {useExample: true, files: {a.yaml: 'domain: a'}}",
+            "only one of policy.files",
+        ),
+    ]);
+    let asked = Objects::render(&yaml(
+        "{redis: {url: 'redis://cache'}, policy: {useExample: true}}",
+    ));
+    assert_eq!(
+        asked.get("ConfigMap", "penstock-policy")["data"],
+        json!({"example.yaml": read(&format!("{CHART}/files/example-policy.yaml"))})
+    );
 }

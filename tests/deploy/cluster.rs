@@ -1,12 +1,13 @@
 //! A real kube-apiserver on etcd. It has no nodes, so it stores pods and runs none.
 
+use std::path::Path;
 use std::process::Command;
 
 use serde_json::{Value, json};
 use tempfile::{NamedTempFile, TempDir};
 
-use super::helm::{Objects, helm};
-use super::tools::{list, succeed, write};
+use super::helm::{CHART, Objects, helm_on};
+use super::tools::{list, path, succeed, write};
 use crate::support::{Output, Pki, Process, free_port, wait_for_port, wait_until};
 
 pub struct Cluster {
@@ -133,25 +134,29 @@ impl Cluster {
         });
     }
 
+    /// Installs or upgrades the release from a chart's folder, with further flags for Helm.
+    pub fn upgrade(&self, chart: &Path, flags: &[&str], values: &Value) -> Output {
+        let mut arguments = vec!["upgrade", "--install", "--kubeconfig", &self.kubeconfig];
+        arguments.extend(flags);
+        arguments.push("penstock");
+        helm_on(chart, &arguments, values)
+    }
+
+    pub fn try_install(&self, values: &Value) -> Output {
+        self.upgrade(&path(CHART), &[], values)
+    }
+
     /// Installs or upgrades the release, and returns what the server then holds.
+    #[track_caller]
     pub fn install(&self, values: &Value) -> Objects {
-        let output = helm(
-            &[
-                "upgrade",
-                "--install",
-                "--kubeconfig",
-                &self.kubeconfig,
-                "penstock",
-            ],
-            values,
-        );
+        let output = self.try_install(values);
         assert_eq!((output.code, &*output.stderr), (0, ""));
-        let stored =
-            succeed(
-                self.kubectl()
-                    .args(["get", "deployments,configmaps", "--output=json"]),
-            )
-            .json();
+        self.stored()
+    }
+
+    pub fn stored(&self) -> Objects {
+        let kinds = "deployments,configmaps,serviceaccounts";
+        let stored = succeed(self.kubectl().args(["get", kinds, "--output=json"])).json();
         Objects(list(&stored["items"]).to_vec())
     }
 }

@@ -1,5 +1,6 @@
 //! Runs Helm on the chart.
 
+use std::path::Path;
 use std::process::Command;
 
 use serde_json::{Value, json};
@@ -10,14 +11,21 @@ use crate::support::Output;
 
 pub const CHART: &str = "deploy/helm/penstock";
 
+/// The most that the values of a ConfigMap, or of a Secret, may add up to.
+pub const CONFIG_MAP_BYTES: usize = 1 << 20;
+
 /// The chart and the values come after the arguments.
 pub fn helm(arguments: &[&str], values: &Value) -> Output {
+    helm_on(&path(CHART), arguments, values)
+}
+
+pub fn helm_on(chart: &Path, arguments: &[&str], values: &Value) -> Output {
     let file = NamedTempFile::new().unwrap();
     std::fs::write(&file, values.to_string()).unwrap();
     let mut command = Command::new("helm");
     command
         .args(arguments)
-        .arg(path(CHART))
+        .arg(chart)
         .args(["--namespace", "penstock", "--values"])
         .arg(file.path())
         .into()
@@ -50,6 +58,13 @@ pub fn policy(limit: u32) -> Value {
         "{{key: user, rate_limit: {{period: 24h, algorithm: gcra, requests_per_unit: {limit}}}}}"
     );
     json!({"files": {"test.yaml": format!("domain: test\ndescriptors: [{rule}]\n")}})
+}
+
+/// Two files of this many bytes in all. A letter takes two, so counting letters falls short.
+pub fn policy_of_size(bytes: usize) -> Value {
+    let first = "# é\n".repeat(bytes / 10);
+    let second = "#".repeat(bytes - first.len());
+    json!({"files": {"a.yaml": first, "b.yaml": second}})
 }
 
 /// Kubernetes objects.

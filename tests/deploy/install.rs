@@ -5,7 +5,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::cluster::Cluster;
-use super::helm::{Objects, everything, policy};
+use super::helm::{CONFIG_MAP_BYTES, Objects, everything, policy, policy_of_size};
 use super::pod;
 use crate::support::{Redis, eventually, free_port, run};
 
@@ -84,7 +84,9 @@ async fn a_default_install_decides_and_takes_a_new_policy_without_a_restart() {
         );
     }
     assert_ne!(
-        cluster.install(&json!({"settings": {"threads": 1}})).pod(),
+        cluster
+            .install(&json!({"policy": policy(4), "settings": {"threads": 1}}))
+            .pod(),
         installed.pod()
     );
 }
@@ -180,4 +182,75 @@ fn an_exposed_admin_port_asks_for_the_secrets_token() {
             .stderr
             .contains("token is missing or wrong")
     );
+}
+
+#[test]
+#[ignore = "needs kube-apiserver, etcd and Helm"]
+fn the_charts_limit_on_a_policy_is_the_api_servers() {
+    let cluster = Cluster::start();
+    let largest = policy_of_size(CONFIG_MAP_BYTES);
+    let output = cluster.try_install(&json!({"policy": largest}));
+    assert_eq!((output.code, &*output.stderr), (0, ""));
+    assert!(
+        output.stdout.contains("policy.files hold 1048576 bytes"),
+        "{}",
+        output.stdout
+    );
+    assert!(cluster.stored().get("ConfigMap", "penstock-policy")["data"] == largest["files"]);
+
+    let one_byte_more = json!({
+        "apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "mine"},
+        "data": policy_of_size(CONFIG_MAP_BYTES + 1)["files"],
+    });
+    let refused = cluster.create(&[one_byte_more], true).stderr;
+    assert!(refused.contains("Too long"), "{refused}");
+}
+
+/// The manual and the chart's notes give this size, so the test fails if the chart outgrows it.
+#[test]
+#[ignore = "needs kube-apiserver, etcd and Helm"]
+fn helms_secret_holds_400_kb_of_random_text_and_overfilling_it_changes_nothing() {
+    let random_policy = |bytes| {
+        let mut random = fastrand::Rng::with_seed(1);
+        let text: String = (0..bytes).map(|_| random.char(' '..='~')).collect();
+        json!({"policy": {"files": {"random.yaml": text}}})
+    };
+    let cluster = Cluster::start();
+    let installed = cluster.install(&random_policy(400_000));
+
+    let refused = cluster.try_install(&random_policy(600_000)).stderr;
+    assert!(
+        refused.contains("sh.helm.release") && refused.contains("Too long"),
+        "{refused}"
+    );
+    assert!(cluster.stored() == installed);
+}
+
+#[test]
+#[ignore = "needs kube-apiserver, etcd and Helm"]
+fn an_upgrade_that_forgets_the_policy_is_refused_even_without_redis() {
+    let cluster = Cluster::start();
+    // Given no values at all, Helm would reuse those of the last upgrade.
+    let without_policy = json!({"image": {"tag": "next"}});
+    let own_policies = [
+        json!({"policy": policy(3)}),
+        json!({"policy": {"files": {"example.yaml": "domain: mine"}}}),
+        json!({"policy": {"existingConfigMap": "mine"}}),
+        json!({"settings": {"policy": {"xds": {"server": "control:18000"}}}}),
+    ];
+    for values in own_policies {
+        let installed = cluster.install(&values);
+        let refused = cluster.try_install(&without_policy).stderr;
+        assert!(
+            refused.contains("would replace the release's policy"),
+            "{values}: {refused}"
+        );
+        assert_eq!(cluster.stored(), installed);
+    }
+
+    // Once the example is in force, there is no policy to lose.
+    for values in [json!({"policy": {"useExample": true}}), without_policy] {
+        let upgraded = cluster.install(&values);
+        assert!(upgraded.get("ConfigMap", "penstock-policy")["data"]["example.yaml"].is_string());
+    }
 }

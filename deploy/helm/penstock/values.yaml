@@ -13,12 +13,15 @@ fullnameOverride: ""
 # More than one needs Redis.
 replicas: 1
 
-# A change to the policy reaches running pods without a restart. With neither of these, the chart's example is used.
+# A change to the policy reaches running pods without a restart.
 policy:
-  # File names and their text: --set-file 'policy.files.shop\.yaml=shop.yaml'
+  # File names and their text, 1 MiB at most in all: --set-file 'policy.files.shop\.yaml=shop.yaml'
   files: {}
   # Or a ConfigMap of your own.
   existingConfigMap: ""
+  # With neither, a trial gets the chart's example. With Redis, or in place of a release's own policy, the chart
+  # takes that for a forgotten policy, and refuses unless this is true.
+  useExample: false
 
 # Without a URL, counters live in the pod's memory and are lost when it restarts.
 redis:

@@ -17,9 +17,15 @@
   {{- fail "redis.url goes into a ConfigMap, so it must hold no credentials; use redis.username and redis.passwordSecret, or redis.urlSecret" -}}
 {{- end -}}
 
-{{- if gt (len (compact (list .Values.policy.files .Values.policy.existingConfigMap (include "penstock.xds" .)))) 1 -}}
-  {{- fail "set only one of policy.files, policy.existingConfigMap and settings.policy.xds.server" -}}
+{{- if gt (len (compact (list .Values.policy.files .Values.policy.existingConfigMap .Values.policy.useExample (include "penstock.xds" .)))) 1 -}}
+  {{- fail "set only one of policy.files, policy.existingConfigMap, policy.useExample and settings.policy.xds.server" -}}
 {{- end -}}
+{{- $policyBytes := include "penstock.policyBytes" . | int -}}
+{{- $configMapBytes := 1048576 -}}
+{{- if gt $policyBytes $configMapBytes -}}
+  {{- fail (printf "policy.files hold %d bytes, and a ConfigMap holds at most %d; shorten the policy, divide its domains among several releases, or serve it over xDS with settings.policy.xds.server" $policyBytes $configMapBytes) -}}
+{{- end -}}
+
 {{- if and .Values.admin.expose (not .Values.admin.tokenSecret.name) -}}
   {{- fail "the admin port can reset counters, so admin.expose needs admin.tokenSecret.name" -}}
 {{- end -}}
@@ -58,5 +64,16 @@
 {{- /* A user name alone is allowed, and a socket's path may hold any character. */ -}}
 {{- if regexMatch "^[^/]*//([^/:][^:]*)?:.+@" (get $given "per_second_redis.url" | toString) -}}
   {{- fail "settings.per_second_redis.url goes into a ConfigMap, so it must hold no password; use login.password_file with extraVolumes" -}}
+{{- end -}}
+
+{{- /* The example has no rule for the user's domain, so their traffic would pass unlimited and nothing would fail. */ -}}
+{{- if and (include "penstock.usesExample" .) (not .Values.policy.useExample) -}}
+  {{- $advice := `give yours on every install and upgrade, with --set-file 'policy.files.shop\.yaml=shop.yaml' or policy.existingConfigMap, or set policy.useExample=true` -}}
+  {{- if include "penstock.hadOwnPolicy" . -}}
+    {{- fail (print "this upgrade would replace the release's policy with the example; " $advice) -}}
+  {{- end -}}
+  {{- if or (include "penstock.redis" .) (get $given "per_second_redis.url") -}}
+    {{- fail (print "there is a Redis but no policy, so only the example would be in force; " $advice) -}}
+  {{- end -}}
 {{- end -}}
 {{- end }}

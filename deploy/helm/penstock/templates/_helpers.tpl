@@ -47,3 +47,26 @@ labels:
 {{- define "penstock.xds" -}}
 {{ include "penstock.setting" (dict "root" . "name" "policy.xds.server") }}
 {{- end }}
+
+{{/* Not empty if the user gave no policy, so that the chart's example is in force. */}}
+{{- define "penstock.usesExample" -}}
+{{ if not (or .Values.policy.files .Values.policy.existingConfigMap (include "penstock.xds" .)) }}true{{ end }}
+{{- end }}
+
+{{/* Not empty if this is an upgrade of a release that has a policy of the user's. `helm template` cannot tell. */}}
+{{- define "penstock.hadOwnPolicy" -}}
+{{- $name := include "penstock.name" . -}}
+{{- if and .Release.IsUpgrade (lookup "apps/v1" "Deployment" .Release.Namespace $name) -}}
+  {{- /* With xDS or a ConfigMap of the user's, the chart's ConfigMap is missing, or it is the user's by that name. */ -}}
+  {{- $files := lookup "v1" "ConfigMap" .Release.Namespace (print $name "-policy") | dig "data" dict -}}
+  {{- /* The example is compared as data, since its comments differ between versions of the chart. */ -}}
+  {{- $example := .Files.Get "files/example-policy.yaml" | fromYaml -}}
+  {{- $hadExample := and (eq (len $files) 1) (deepEqual (get $files "example.yaml" | fromYaml) $example) -}}
+  {{- if not $hadExample }}true{{ end -}}
+{{- end -}}
+{{- end }}
+
+{{/* The size of policy.files as Kubernetes counts it: the bytes of their text, without their names. */}}
+{{- define "penstock.policyBytes" -}}
+{{ values .Values.policy.files | join "" | len }}
+{{- end }}
