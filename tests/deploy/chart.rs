@@ -437,3 +437,110 @@ fn with_redis_the_example_policy_must_be_asked_for() {
         json!({"example.yaml": read(&format!("{CHART}/files/example-policy.yaml"))})
     );
 }
+
+#[test]
+#[ignore = "needs Helm"]
+fn the_pods_run_as_the_account_that_is_created_or_named() {
+    let cases = [
+        ("{}", "default", false),
+        ("name: mine", "mine", false),
+        ("create: true", "penstock", true),
+        ("{create: true, name: mine}", "mine", true),
+    ];
+    for (account, name, is_created) in cases {
+        let objects = Objects::render(&json!({"serviceAccount": yaml(account)}));
+        let pod = &objects.pod()["spec"];
+        assert_eq!(pod["serviceAccountName"], name);
+        assert_eq!(pod["automountServiceAccountToken"], false);
+        let created: Vec<_> = objects
+            .all("ServiceAccount")
+            .map(|account| text(&account["metadata"]["name"]))
+            .collect();
+        assert_eq!(created, Vec::from_iter(is_created.then_some(name)));
+    }
+
+    let mut values = everything();
+    values["serviceAccount"]["automountServiceAccountToken"] = true.into();
+    let objects = Objects::render(&values);
+    assert_eq!(objects.pod()["spec"]["automountServiceAccountToken"], true);
+    assert_eq!(
+        objects.get("ServiceAccount", "penstock")["metadata"]["annotations"],
+        values["serviceAccount"]["annotations"]
+    );
+}
+
+#[test]
+#[ignore = "needs Helm"]
+fn common_labels_are_on_every_object_and_the_pods_and_nowhere_else() {
+    let label = "example.com/cost-center";
+    let mut values = everything();
+    // So that the policy's ConfigMap is among the objects.
+    values["policy"] = policy(1);
+    let objects = Objects::render(&values);
+    for object in objects.0.iter().chain([objects.pod()]) {
+        assert_eq!(object["metadata"]["labels"][label], "42", "{object}");
+    }
+    // Any further mention would be in a selector.
+    let mentions = json!(objects.0).to_string().matches(label).count();
+    assert_eq!(mentions, objects.0.len() + 1);
+
+    values["podLabels"][label] = "".into();
+    values["alerts"]["labels"][label] = "7".into();
+    let objects = Objects::render(&values);
+    assert_eq!(objects.pod()["metadata"]["labels"][label], "");
+    assert_eq!(
+        objects.get("PrometheusRule", "penstock")["metadata"]["labels"][label],
+        "7"
+    );
+}
+
+#[test]
+#[ignore = "needs Helm"]
+fn extra_containers_follow_penstock_and_get_its_security_context_unless_they_have_one() {
+    let plain = json!({"name": "agent", "image": "agent", "args": ["{{ as.given }}"]});
+    let with_context =
+        json!({"name": "prepare", "image": "prepare", "securityContext": {"runAsUser": 7}});
+    let objects = Objects::render(
+        &json!({"extraContainers": [plain], "extraInitContainers": [with_context]}),
+    );
+    let pod = &objects.pod()["spec"];
+    let penstock = named(&pod["containers"], &"penstock".into());
+    let mut secured = plain;
+    secured["securityContext"] = penstock["securityContext"].clone();
+    assert_eq!(pod["containers"], json!([penstock, secured]));
+    assert_eq!(pod["initContainers"], json!([with_context]));
+}
+
+#[test]
+#[ignore = "needs Helm"]
+fn bad_accounts_labels_and_containers_are_refused() {
+    assert_refused(&[
+        (
+            "serviceAccount: {annotations: {a: b}}",
+            "set serviceAccount.create=true",
+        ),
+        ("serviceAccount: {name: My_Account}", "/serviceAccount/name"),
+        ("serviceAccount: {enabled: true}", "'enabled' not allowed"),
+        ("commonLabels: {team: 7}", "want string"),
+        ("commonLabels: {team: a b}", "/commonLabels/team"),
+        ("commonLabels: {my team: a}", "my team"),
+        (
+            "commonLabels: {app.kubernetes.io/name: a}",
+            "cannot hold app.kubernetes.io/name",
+        ),
+        (
+            "commonLabels: {app.kubernetes.io/component: service}",
+            "cannot hold app.kubernetes.io/component",
+        ),
+        ("extraContainers: [{name: a}]", "'image'"),
+        ("extraInitContainers: [{image: a}]", "'name'"),
+        (
+            "extraContainers: [{name: penstock, image: a}]",
+            "already has a container named \"penstock\"",
+        ),
+        (
+            "{extraContainers: [{name: a, image: a}], extraInitContainers: [{name: a, image: a}]}",
+            "already has a container named \"a\"",
+        ),
+    ]);
+}

@@ -25,6 +25,10 @@ alerts:
   runbookUrl: https://wiki.example.com/runbook
   disabled: [PenstockMostlyDenying]
 dashboard: {enabled: true}
+serviceAccount:
+  create: true
+  annotations: {eks.amazonaws.com/role-arn: "arn:aws:iam::111122223333:role/penstock"}
+commonLabels: {example.com/cost-center: "42"}
 serviceAnnotations: {example.com/owner: "yes"}
 podAnnotations: {example.com/note: "a: {{ b }}"}
 podLabels: {team: "007"}
@@ -39,3 +43,6 @@ affinity:
 extraEnv: [{name: PENSTOCK_LOG_LEVEL, value: debug}]
 extraVolumes: [{name: tls, secret: {secretName: redis-tls}}]
 extraVolumeMounts: [{name: tls, mountPath: /etc/tls, readOnly: true}]
+extraContainers:
+  - {name: agent, image: registry.example.com/agent, volumeMounts: [{name: tls, mountPath: /tls}]}
+extraInitContainers: [{name: prepare, image: registry.example.com/prepare}]

@@ -4,12 +4,15 @@ use std::path::Path;
 use std::process::Command;
 
 use serde_json::{Value, json};
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, TempDir};
 
-use super::tools::{path, text, yaml};
+use super::tools::{path, succeed, text, yaml};
 use crate::support::Output;
 
 pub const CHART: &str = "deploy/helm/penstock";
+
+/// The commit of the last release, as in `scripts/test-upgrade`.
+const RELEASE: &str = "7627005";
 
 /// The most that the values of a ConfigMap, or of a Secret, may add up to.
 pub const CONFIG_MAP_BYTES: usize = 1 << 20;
@@ -29,6 +32,25 @@ pub fn helm_on(chart: &Path, arguments: &[&str], values: &Value) -> Output {
         .args(["--namespace", "penstock", "--values"])
         .arg(file.path())
         .into()
+}
+
+/// The chart of the last release, from the repository's history.
+pub fn released_chart() -> TempDir {
+    let folder = TempDir::new().unwrap();
+    let archive = NamedTempFile::new().unwrap();
+    succeed(
+        Command::new("git")
+            .current_dir(path("."))
+            .args(["archive", &format!("{RELEASE}:{CHART}"), "--output"])
+            .arg(archive.path()),
+    );
+    succeed(
+        Command::new("tar")
+            .current_dir(&folder)
+            .arg("-xf")
+            .arg(archive.path()),
+    );
+    folder
 }
 
 /// What Helm says when it refuses to render these values.

@@ -1,12 +1,17 @@
 //! The chart in a real API server, and the binary as the chart starts it.
 
+use std::path::Path;
+
 use penstock::limiter::{Descriptor, Request};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::cluster::Cluster;
-use super::helm::{CONFIG_MAP_BYTES, Objects, everything, policy, policy_of_size};
+use super::helm::{
+    CHART, CONFIG_MAP_BYTES, Objects, everything, policy, policy_of_size, released_chart,
+};
 use super::pod;
+use super::tools::path;
 use crate::support::{Redis, eventually, free_port, run};
 
 #[test]
@@ -253,4 +258,48 @@ fn an_upgrade_that_forgets_the_policy_is_refused_even_without_redis() {
         let upgraded = cluster.install(&values);
         assert!(upgraded.get("ConfigMap", "penstock-policy")["data"]["example.yaml"].is_string());
     }
+}
+
+#[test]
+#[ignore = "needs kube-apiserver, etcd, Helm and the repository's history"]
+fn the_last_release_upgrades_to_this_chart() {
+    let cluster = Cluster::start();
+    cluster.define("ServiceMonitor");
+    cluster.define("PrometheusRule");
+    let released = released_chart();
+    let upgrade = |chart: &Path, flags: &[&str], values: &Value| {
+        let output = cluster.upgrade(chart, flags, values);
+        assert_eq!((output.code, &*output.stderr), (0, ""), "{values}");
+        cluster.stored()
+    };
+
+    let trial = json!({"image": {"tag": "trial"}});
+    let before = upgrade(released.path(), &[], &trial);
+    assert_eq!(
+        cluster.install(&trial).get("ConfigMap", "penstock-policy")["data"],
+        before.get("ConfigMap", "penstock-policy")["data"]
+    );
+
+    // With this flag the chart sees the old chart's defaults, which lack every newer value.
+    let production = json!({"replicas": 3, "redis": {"url": "redis://cache"}, "policy": policy(3)});
+    upgrade(released.path(), &[], &production);
+    let reused = upgrade(&path(CHART), &["--reuse-values"], &json!({}));
+    assert_eq!(
+        reused.get("ConfigMap", "penstock-policy")["data"],
+        policy(3)["files"]
+    );
+    assert_eq!(reused.pod()["spec"]["automountServiceAccountToken"], false);
+
+    upgrade(released.path(), &[], &production);
+    let extended = cluster.install(&everything());
+    assert_eq!(
+        extended.pod()["metadata"]["labels"]["example.com/cost-center"],
+        "42"
+    );
+    assert_eq!(extended.pod()["spec"]["serviceAccountName"], "penstock");
+
+    // New pods could not start if they still named the account that this deletes.
+    let reduced = cluster.install(&production);
+    assert_eq!(reduced.all("ServiceAccount").count(), 0);
+    assert_eq!(reduced.pod()["spec"]["serviceAccountName"], "default");
 }

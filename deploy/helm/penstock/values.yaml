@@ -102,6 +102,19 @@ dashboard:
   enabled: false
   labels: {grafana_dashboard: "1"}
 
+# The pods' identity, for a cloud's workload identity. Penstock itself needs no rights in Kubernetes.
+serviceAccount:
+  create: false
+  # The account to create, or an existing one. Empty means the Deployment's name with `create`, or else `default`.
+  name: ""
+  # For an account that the chart creates, such as eks.amazonaws.com/role-arn.
+  annotations: {}
+  # Only a container that calls the Kubernetes API needs this token. Workload identity brings its own.
+  automountServiceAccountToken: false
+
+# These go on every object and on the pods, but into no selector, so an upgrade may change them. That restarts the pods.
+# An object's own labels, such as podLabels, win over them.
+commonLabels: {}
 serviceAnnotations: {}
 podAnnotations: {}
 podLabels: {}
@@ -113,6 +126,10 @@ extraEnv: []
 # For TLS files, say, which `settings` can then name.
 extraVolumes: []
 extraVolumeMounts: []
+# Containers, as in a pod, that run beside Penstock or before it. One without a securityContext gets the one below.
+# They can mount extraVolumes, and must leave the ports 8080, 8081 and 6070 to Penstock.
+extraContainers: []
+extraInitContainers: []
 
 podSecurityContext:
   runAsNonRoot: true

@@ -41,6 +41,24 @@
   {{- end -}}
 {{- end -}}
 
+{{- $account := .Values.serviceAccount | default dict -}}
+{{- if and $account.annotations (not $account.create) -}}
+  {{- fail "serviceAccount.annotations go only on an account that the chart creates; set serviceAccount.create=true, or annotate your own account" -}}
+{{- end -}}
+{{- /* The ServiceMonitor tells the two Services apart by their component. */ -}}
+{{- range include "penstock.labels" . | fromYaml | keys | concat (list "app.kubernetes.io/component") -}}
+  {{- if hasKey ($.Values.commonLabels | default dict) . -}}
+    {{- fail (printf "commonLabels cannot hold %s, which the chart sets itself" .) -}}
+  {{- end -}}
+{{- end -}}
+{{- $containers := list "penstock" -}}
+{{- range concat (.Values.extraInitContainers | default list) (.Values.extraContainers | default list) -}}
+  {{- if has .name $containers -}}
+    {{- fail (printf "the pod already has a container named %q; rename the one in extraContainers or extraInitContainers" .name) -}}
+  {{- end -}}
+  {{- $containers = append $containers .name -}}
+{{- end -}}
+
 {{- $ports := "the chart's probes and Services depend on it" -}}
 {{- $refused := dict
   "grpc.address" $ports

@@ -20,12 +20,28 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 helm.sh/chart: {{ print .Chart.Name "-" .Chart.Version | replace "+" "_" }}
 {{- end }}
 
-{{/* Takes the root, and perhaps a suffix for the name and further labels. */}}
+{{/* Takes the root, and perhaps further labels, and a suffix for the name or a whole name. */}}
 {{- define "penstock.metadata" -}}
-name: {{ print (include "penstock.name" .root) (.suffix | default "") | quote }}
+name: {{ .name | default (print (include "penstock.name" .root) (.suffix | default "")) | quote }}
 namespace: {{ quote .root.Release.Namespace }}
 labels:
-  {{- merge (include "penstock.labels" .root | fromYaml) (.labels | default dict) | toYaml | nindent 2 }}
+  {{- $ours := include "penstock.labels" .root | fromYaml }}
+  {{- mergeOverwrite (dict) (.root.Values.commonLabels | default dict) (.labels | default dict) $ours | toYaml | nindent 2 }}
+{{- end }}
+
+{{/* The pods' account. `helm upgrade --reuse-values` leaves out values that the last chart lacked, so it may be unset. */}}
+{{- define "penstock.serviceAccountName" -}}
+{{- $account := .Values.serviceAccount | default dict -}}
+{{- if $account.name }}{{ $account.name }}{{ else if $account.create }}{{ include "penstock.name" . }}{{ else }}default{{ end -}}
+{{- end }}
+
+{{/* Takes the root and a list. A container with no security context gets Penstock's, or Pod Security would refuse the pod. */}}
+{{- define "penstock.extraContainers" -}}
+{{- $containers := deepCopy .containers -}}
+{{- range $containers -}}
+  {{- if not (hasKey . "securityContext") }}{{ $_ := set . "securityContext" ($.root.Values.securityContext | default dict) }}{{ end -}}
+{{- end -}}
+{{- toYaml $containers -}}
 {{- end }}
 
 {{- define "penstock.image" -}}

@@ -19,11 +19,13 @@ spec:
   template:
     metadata:
       {{- /* Neither the policy nor the chart's version is in here, so that changing them restarts nothing. */}}
-      labels: {{- merge (dict) $selector .Values.podLabels | toYaml | nindent 8 }}
+      labels: {{- mergeOverwrite (dict) (.Values.commonLabels | default dict) (.Values.podLabels | default dict) $selector | toYaml | nindent 8 }}
       {{- $checksum := dict "checksum/settings" (include "penstock.settings" . | sha256sum) }}
       annotations: {{- merge $checksum .Values.podAnnotations | toYaml | nindent 8 }}
     spec:
-      automountServiceAccountToken: false
+      {{- /* Even `default` is named: if the field is removed, Kubernetes restores the last name from a deprecated copy. */}}
+      serviceAccountName: {{ include "penstock.serviceAccountName" . | quote }}
+      automountServiceAccountToken: {{ (.Values.serviceAccount).automountServiceAccountToken | default false }}
       # Services' variables, such as PENSTOCK_REDIS_PORT, would look like settings.
       enableServiceLinks: false
       terminationGracePeriodSeconds: {{ add .Values.drain.delaySeconds (mul 2 .Values.drain.timeoutSeconds) 5 }}
@@ -39,6 +41,9 @@ spec:
         {{- range . }}
         {{- list (merge (deepCopy .) $ourPods) | toYaml | nindent 8 }}
         {{- end }}
+      {{- end }}
+      {{- with .Values.extraInitContainers }}
+      initContainers: {{- include "penstock.extraContainers" (dict "root" $ "containers" .) | nindent 8 }}
       {{- end }}
       containers:
         - name: penstock
@@ -102,6 +107,10 @@ spec:
             {{- end }}
             {{- end }}
             {{- with .Values.extraVolumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
+        {{- /* Penstock stays first, since `kubectl exec` and `kubectl logs` take the first container. */}}
+        {{- with .Values.extraContainers }}
+        {{- include "penstock.extraContainers" (dict "root" $ "containers" .) | nindent 8 }}
+        {{- end }}
       volumes:
         - name: settings
           configMap: {name: {{ $name }}-settings}
