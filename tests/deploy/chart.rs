@@ -228,7 +228,9 @@ fn main_setting(group: &str) -> Option<String> {
 fn known_settings() -> String {
     let keys = Settings::keys();
     let mut lines = vec![
-        "# Made from `Settings::keys()` by a test in tests/deploy/chart.rs, which says how to renew it.".to_owned(),
+        "# Made from `Settings::keys()` by a test in tests/deploy/chart.rs, \
+         which says how to renew it."
+            .to_owned(),
         "\n# A mapping takes any key.\nsettings:".to_owned(),
     ];
     let mut groups = BTreeSet::new();
@@ -261,7 +263,8 @@ fn the_chart_knows_the_binarys_settings() {
     write(&renewed, &expected);
     assert!(
         read(&file) == expected,
-        "the chart's list of settings differs from the binary's; renew it with:\n\n    cp {renewed:?} {:?}\n",
+        "the chart's list of settings differs from the binary's; \
+         renew it with:\n\n    cp {renewed:?} {:?}\n",
         path(&file)
     );
 }
@@ -315,7 +318,8 @@ fn settings_mean_through_the_chart_what_they_mean_to_the_binary() {
         "metrics: {statsd: {tags: {any: a, example.com/zone: b}}}",
         "{metrics.statsd.tags.zone: a, metrics: {statsd: {tags: {team: b}}}}",
         "{log: {level: null}, redis: {tls: null, url: null}, tracing.enabled: null, grpc: null}",
-        "{calendar: false, max_held: 0, memory: {max_counters: 30000000000}, redis: {key_prefix: ''}}",
+        "{calendar: false, max_held: 0, redis: {key_prefix: ''}}",
+        "memory: {max_counters: 30000000000}",
         "{per_second_redis: 'redis://user@cache:6379'}",
     ];
     let by_default = Objects::render(&json!({}));
@@ -351,7 +355,8 @@ fn a_dotted_key_does_all_that_a_nested_one_does() {
         Objects::render(&values)
     };
     // The null must not erase the URL that the chart adds.
-    let dotted = "{log.format: text, grpc.tls.cert_file: /a, policy.xds.server: 'control:1', redis.url: null}";
+    let dotted = "{log.format: text, grpc.tls.cert_file: /a, \
+                  policy.xds.server: 'control:1', redis.url: null}";
     let nested =
         "{log: {format: text}, grpc: {tls: {cert_file: /a}}, policy: {xds: {server: 'control:1'}}}";
     assert_eq!(render(dotted), render(nested));
