@@ -13,12 +13,15 @@ fullnameOverride: ""
 # More than one needs Redis.
 replicas: 1
 
-# A change to the policy reaches running pods without a restart. With neither of these, the chart's example is used.
+# A change to the policy reaches running pods without a restart.
 policy:
-  # File names and their text: --set-file 'policy.files.shop\.yaml=shop.yaml'
+  # File names and their text, 1 MiB at most in all: --set-file 'policy.files.shop\.yaml=shop.yaml'
   files: {}
   # Or a ConfigMap of your own.
   existingConfigMap: ""
+  # With neither, a trial gets the chart's example. With Redis, or in place of a release's own policy, the chart
+  # takes that for a forgotten policy, and refuses unless this is true.
+  useExample: false
 
 # Without a URL, counters live in the pod's memory and are lost when it restarts.
 redis:
@@ -31,7 +34,7 @@ redis:
   passwordSecret: {name: "", key: password}
   sentinelPasswordSecret: {name: "", key: password}
 
-# Penstock's settings file. A change restarts the pods.
+# Penstock's settings file. A change restarts the pods. A key that is not in files/known-settings.yaml is refused.
 settings:
   # Without a CPU limit there would be a thread for each core of the node.
   threads: 2
@@ -99,6 +102,19 @@ dashboard:
   enabled: false
   labels: {grafana_dashboard: "1"}
 
+# The pods' identity, for a cloud's workload identity. Penstock itself needs no rights in Kubernetes.
+serviceAccount:
+  create: false
+  # The account to create, or an existing one. Empty means the Deployment's name with `create`, or else `default`.
+  name: ""
+  # For an account that the chart creates, such as eks.amazonaws.com/role-arn.
+  annotations: {}
+  # Only a container that calls the Kubernetes API needs this token. Workload identity brings its own.
+  automountServiceAccountToken: false
+
+# These go on every object and on the pods, but into no selector, so an upgrade may change them. That restarts the pods.
+# An object's own labels, such as podLabels, win over them.
+commonLabels: {}
 serviceAnnotations: {}
 podAnnotations: {}
 podLabels: {}
@@ -110,6 +126,10 @@ extraEnv: []
 # For TLS files, say, which `settings` can then name.
 extraVolumes: []
 extraVolumeMounts: []
+# Containers, as in a pod, that run beside Penstock or before it. One without a securityContext gets the one below.
+# They can mount extraVolumes, and must leave the ports 8080, 8081 and 6070 to Penstock.
+extraContainers: []
+extraInitContainers: []
 
 podSecurityContext:
   runAsNonRoot: true
