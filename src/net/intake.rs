@@ -14,7 +14,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::time::{Instant, Sleep, sleep};
 use tokio_util::either::Either;
 
@@ -243,11 +243,17 @@ impl AsyncRead for Rationed {
         let seen = self.first_sight();
         let of_one_date = seen.map_or(u64::MAX, |seen| seen.bytes_arrived - self.bytes_read);
         let turn_left = ration_left.min(of_one_date.try_into().unwrap_or(usize::MAX));
-        let room = turn_left.min(buffer.remaining());
-        let mut ration = ReadBuf::new(buffer.initialize_unfilled_to(room));
-        ready!(Pin::new(&mut self.stream).poll_read(context, &mut ration))?;
-        let length = ration.filled().len();
-        buffer.advance(length);
+        let filled_before = buffer.filled().len();
+        let mut ration = (&mut self.stream).take(turn_left as u64);
+        if Pin::new(&mut ration)
+            .poll_read(context, buffer)?
+            .is_pending()
+        {
+            // h2 tries again for each call that it hands over. New bytes will bring a new turn.
+            self.intake.ration_left.store(0, Ordering::Relaxed);
+            return Poll::Pending;
+        }
+        let length = buffer.filled().len() - filled_before;
 
         self.bytes_read += length as u64;
         *self.intake.arrived.lock() = seen.map_or_else(Instant::now, |seen| seen.at);
@@ -298,8 +304,6 @@ impl AsyncWrite for Rationed {
 mod tests {
     use std::io::Write;
     use std::os::unix::net::UnixStream;
-
-    use tokio::io::AsyncReadExt;
 
     use super::*;
 

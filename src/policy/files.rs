@@ -152,9 +152,10 @@ fn has_policy_extension(path: &Path) -> bool {
 
 /// `None` if there is more.
 fn read_at_most(path: &Path, most: u64) -> std::io::Result<Option<Vec<u8>>> {
-    let mut bytes = Vec::new();
-    let length = std::fs::File::open(path)?
-        .take(most + 1)
-        .read_to_end(&mut bytes)?;
+    let file = std::fs::File::open(path)?;
+    // A buffer that grows leaves its old copies behind.
+    let expected = file.metadata()?.len().min(most) + 1;
+    let mut bytes = Vec::with_capacity(expected.try_into().unwrap_or(0));
+    let length = file.take(most + 1).read_to_end(&mut bytes)?;
     Ok((length as u64 <= most).then_some(bytes))
 }
