@@ -35,6 +35,8 @@ impl Policy {
             .into_iter()
             .filter_map(|file| read::file(&file, &mut diagnostics))
             .collect();
+        // The allocator would keep that memory for a second, which is longer than compiling takes.
+        mimalloc::collect(true);
         compile(specs, defaults, version, diagnostics)
     }
 }

@@ -37,9 +37,9 @@ impl DescriptorHasher {
     }
 
     fn field(&mut self, kind: u8, bytes: &[u8]) {
-        let mut head = [kind; 5];
-        head[1..].copy_from_slice(&u32::try_from(bytes.len()).unwrap_or(u32::MAX).to_le_bytes());
-        self.0.extend_from_slice(&head);
+        self.0.push(kind);
+        self.0
+            .extend_from_slice(&u32::try_from(bytes.len()).unwrap_or(u32::MAX).to_le_bytes());
         self.0.extend_from_slice(bytes);
     }
 

@@ -36,11 +36,12 @@ struct Head {
 }
 
 impl Head {
-    fn read(mut bytes: &[u8]) -> Option<Self> {
-        (bytes.len() >= HEAD_BYTES).then(|| Self {
-            length: usize::try_from(bytes.get_uint(3)).unwrap_or(usize::MAX),
-            kind: bytes.get_u8(),
-            flags: bytes.get_u8(),
+    fn read(bytes: &[u8]) -> Option<Self> {
+        let [high, middle, low, kind, flags, ..] = *bytes.first_chunk::<HEAD_BYTES>()?;
+        Some(Self {
+            length: u32::from_be_bytes([0, high, middle, low]) as usize,
+            kind,
+            flags,
         })
     }
 
@@ -148,43 +149,39 @@ impl<S: AsyncRead + Unpin> AsyncRead for Inspected<S> {
 /// Follows the frames that h2 writes, in whatever pieces they come.
 #[derive(Default)]
 struct Outgoing {
-    /// The start of the current frame: its head, and for a reset also its reason.
-    start: Vec<u8>,
+    /// How much is left of a frame that needs no further look.
     to_skip: usize,
+    /// The start of a frame, if too little of it has been written to tell.
+    unfinished: Vec<u8>,
 }
 
 impl Outgoing {
-    fn follow(&mut self, mut written: &[u8]) {
-        while !written.is_empty() {
-            let skipped = self.to_skip.min(written.len());
-            self.to_skip -= skipped;
-            written.advance(skipped);
-
-            let missing = self.wanted() - self.start.len();
-            let (taken, rest) = written.split_at(missing.min(written.len()));
-            self.start.extend_from_slice(taken);
-            written = rest;
-            if self.start.len() == self.wanted() {
-                self.finish_start();
-            }
+    fn follow(&mut self, written: &[u8]) {
+        if !self.unfinished.is_empty() {
+            let mut joined = std::mem::take(&mut self.unfinished);
+            joined.extend_from_slice(written);
+            return self.follow(&joined);
         }
-    }
-
-    fn wanted(&self) -> usize {
-        match Head::read(&self.start) {
-            Some(head) if head.kind == RST_STREAM => HEAD_BYTES + head.length,
-            _ => HEAD_BYTES,
+        let mut next_frame = std::mem::take(&mut self.to_skip);
+        while let Some(frame) = written.get(next_frame..) {
+            let Some(length) = look_at(frame) else {
+                self.unfinished = frame.to_vec();
+                return;
+            };
+            next_frame += length;
         }
+        self.to_skip = next_frame - written.len();
     }
+}
 
-    fn finish_start(&mut self) {
-        if let Ok(reason) = <[u8; 4]>::try_from(&self.start[HEAD_BYTES..]) {
-            note_reset(u32::from_be_bytes(reason).into());
-        } else if let Some(head) = Head::read(&self.start) {
-            self.to_skip = head.length;
-        }
-        self.start.clear();
+/// Notes the frame if it is a reset, and returns its whole length. `None` if too little is there.
+fn look_at(frame: &[u8]) -> Option<usize> {
+    let head = Head::read(frame)?;
+    if head.kind == RST_STREAM {
+        let reason = (&frame[HEAD_BYTES..]).try_get_u32().ok()?;
+        note_reset(reason.into());
     }
+    Some(HEAD_BYTES + head.length)
 }
 
 fn note_reset(reason: Reason) {
