@@ -53,6 +53,9 @@ fn group_quotas_by_backend(charges: &mut [Charge], request: &Request) {
 
 /// Where overrides put different limits on one counter, they all limit the same usage. So the
 /// tightest spends the cost, and the others only check that it fits. Returns those.
+///
+/// A check is a charge of 0 that needs the same room. For a cost of 5 it has 4 units ahead of it,
+/// and asks whether one more remains.
 fn spend_once(charges: &mut [Charge]) -> Indices {
     let mut by_counter: Indices = (0..charges.len()).collect();
     by_counter.retain(|index| charges[*index].terms.needs_room() && charges[*index].terms.cost > 0);

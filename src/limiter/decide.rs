@@ -12,7 +12,7 @@ use super::meters::CallResult;
 use super::plan::Plan;
 use super::request::Request;
 use super::timeouts::Timing;
-use super::verdict::{Refusal, Undecided, Verdict};
+use super::verdict::{Queue, Refusal, Undecided, Verdict};
 use crate::algorithm::{Action, Terms};
 use crate::model::FailureMode;
 use crate::model::clock::micros;
@@ -77,9 +77,10 @@ impl Limiter {
         let mut verdict = self.conclude(&in_force, &plan, &readings)?;
         let elapsed = timing.arrived.elapsed();
         self.engine.meters.decision_seconds.record(elapsed);
-        if verdict.delay == 0 {
+        let longest_queue = || Decision::new(&plan, &readings, false).longest_queue();
+        let Some(queue) = (verdict.delay > 0).then(longest_queue).flatten() else {
             return Ok(verdict);
-        }
+        };
 
         // A hold may last for minutes, and must not keep a policy alive that has been replaced.
         let refunds = refunds(&plan.charges, &readings);
@@ -87,7 +88,7 @@ impl Limiter {
         drop(in_force);
         let delay = Duration::from_micros(verdict.delay).min(patience.saturating_sub(elapsed));
         // The box keeps this rare work out of every call's future.
-        Box::pin(self.hold(hold(delay), delay, &mut verdict, refunds)).await;
+        Box::pin(self.hold(hold(delay), delay, &mut verdict, queue, refunds)).await;
         Ok(verdict)
     }
 
@@ -98,6 +99,7 @@ impl Limiter {
         held: impl Future,
         delay: Duration,
         verdict: &mut Verdict,
+        queue: Queue,
         refunds: Charges,
     ) {
         let turn = Instant::now() + delay;
@@ -107,7 +109,7 @@ impl Limiter {
             () = self.engine.is_stopping.cancelled() => {}
         }
         warn_throttled!("refusing calls whose turn in a leaky bucket comes after the stop");
-        verdict.refuse_for_stopping(micros(turn - Instant::now()).max(1));
+        verdict.refuse_for_stopping(queue, micros(turn - Instant::now()).max(1));
         // With no time left they go on their tabs, which are settled before the exit.
         self.store.decide(&refunds, Instant::now()).await;
     }

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use super::plan::{Match, Origin, Plan};
 use super::request::Descriptor;
-use super::verdict::{Refusal, Standing, Status, Verdict};
+use super::verdict::{Queue, Refusal, Standing, Status, Verdict};
 use crate::algorithm::Admission;
 use crate::model::Role;
 use crate::model::clock::Micros;
@@ -182,14 +182,23 @@ impl<'a, 'p> Decision<'a, 'p> {
 
     /// The request waits for its turn in every leaky bucket that it went into.
     fn delay(&self) -> Micros {
-        let mut longest = 0;
-        for (index, charge) in self.plan.charges.iter().enumerate() {
-            let queues = self.admission.spends(index) && charge.role != Role::Shadow;
-            if queues && let Some(counter) = self.readings[index].snapshot {
-                longest = longest.max(charge.terms.delay(counter));
-            }
-        }
-        longest
+        let delays = (0..self.readings.len()).map(|index| self.delay_of(index));
+        delays.max().unwrap_or(0)
+    }
+
+    fn delay_of(&self, index: usize) -> Micros {
+        let charge = &self.plan.charges[index];
+        let queues = self.admission.spends(index) && charge.role != Role::Shadow;
+        let counter = self.readings[index].snapshot.filter(|_| queues);
+        counter.map_or(0, |counter| charge.terms.delay(counter))
+    }
+
+    pub(super) fn longest_queue(&self) -> Option<Queue> {
+        let index = (0..self.readings.len()).max_by_key(|index| self.delay_of(*index))?;
+        Some(Queue {
+            descriptor: self.plan.origins[index].descriptor,
+            standing: self.standing(index)?,
+        })
     }
 
     /// Names the limit that stands in the way longest, and the wait until the whole request passes.

@@ -41,19 +41,32 @@ impl Verdict {
     }
 
     /// Turns this into the refusal of a call that cannot be held for the rest of its delay.
-    pub(super) fn refuse_for_stopping(&mut self, rest: Micros) {
+    pub(super) fn refuse_for_stopping(&mut self, queue: Queue, rest: Micros) {
         self.refusal = Some(Refusal {
             rule: "(stopping)".to_owned(),
             retry_after: Some(rest),
         });
-        if let Some(Status::Limited(standing)) =
-            self.headline.map(|index| &mut self.statuses[index])
+        self.headline = Some(queue.descriptor);
+        self.looser.retain(|standing| *standing != queue.standing);
+        let refusing = Status::Limited(Standing {
+            exhausted: true,
+            remaining: 0,
+            reset_after: rest,
+            ..queue.standing.clone()
+        });
+        if let Status::Limited(shown) =
+            std::mem::replace(&mut self.statuses[queue.descriptor], refusing)
+            && shown != queue.standing
         {
-            standing.exhausted = true;
-            standing.remaining = 0;
-            standing.reset_after = rest;
+            self.looser.push(shown);
         }
     }
+}
+
+/// The leaky bucket in which a request waits longest.
+pub(super) struct Queue {
+    pub descriptor: usize,
+    pub standing: Standing,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -5,7 +5,11 @@
 const KEYS: &str =
     "keys must be RSA of 2048 bits or more, ECDSA on P-256 or P-384, or Ed25519, and not P-521";
 
-const CAUSES: [(&str, &str); 6] = [
+const CAUSES: [(&str, &str); 7] = [
+    (
+        "ServerNameMustContainOneHostName",
+        "the client's server name (SNI) is no host name; in Envoy, set `authority` on the gRPC service, or `sni` without `auto_sni`",
+    ),
     (
         "UnsupportedCertVersion",
         "the certificate is X.509 version 1; issue it again with a subjectAltName, which makes it version 3",

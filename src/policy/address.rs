@@ -2,68 +2,56 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-/// An IPv6 form that holds an IPv4 client's address.
-struct Carrier {
-    network: Ipv6Addr,
-    prefix: u8,
-    /// Moves the IPv4 address to the lowest 32 bits.
-    extract: fn(u128) -> u128,
-}
-
-const CARRIERS: [Carrier; 6] = [
-    // These are NAT64's well-known prefix, and that for local use.
-    Carrier::ending_in_it(Ipv6Addr::new(0x64, 0xff9b, 0, 0, 0, 0, 0, 0), 96),
-    Carrier::ending_in_it(Ipv6Addr::new(0x64, 0xff9b, 1, 0, 0, 0, 0, 0), 48),
-    // These are the IPv4-translated form, and the IPv4-compatible one.
-    Carrier::ending_in_it(Ipv6Addr::new(0, 0, 0, 0, 0xffff, 0, 0, 0), 96),
-    Carrier::ending_in_it(Ipv6Addr::UNSPECIFIED, 96),
-    // 6to4 has it straight after the prefix.
-    Carrier {
-        network: Ipv6Addr::new(0x2002, 0, 0, 0, 0, 0, 0, 0),
-        prefix: 16,
-        extract: |bits| bits >> 80,
-    },
-    // Teredo has it at the end, with every bit flipped.
-    Carrier {
-        network: Ipv6Addr::new(0x2001, 0, 0, 0, 0, 0, 0, 0),
-        prefix: 32,
-        extract: |bits| !bits,
-    },
-];
-
-impl Carrier {
-    const fn ending_in_it(network: Ipv6Addr, prefix: u8) -> Self {
-        Self {
-            network,
-            prefix,
-            extract: |bits| bits,
-        }
-    }
-}
-
 /// The IPv4 address that this one stands for, and the length of the prefix that says so.
 pub(super) fn carried_by(address: Ipv6Addr) -> Option<(Ipv4Addr, u8)> {
-    let bits = address.to_bits();
-    let holds_it = |carrier: &&Carrier| {
-        (bits ^ carrier.network.to_bits()).leading_zeros() >= carrier.prefix.into()
+    let (halves, prefix, is_tunnel) = match address.segments() {
+        // These are NAT64's well-known prefix, and any /96 of that for local use.
+        [0x64, 0xff9b, 0, 0, 0, 0, high, low] => ([high, low], 96, false),
+        [0x64, 0xff9b, 1, _, 0, 0, high, low] => ([high, low], 48, false),
+        // These are the IPv4-translated form, and the IPv4-compatible one.
+        [0, 0, 0, 0, 0xffff | 0, 0, high, low] => ([high, low], 96, false),
+        // These are 6to4 and Teredo.
+        [0x2002, high, low, ..] => ([high, low], 16, true),
+        [0x2001, 0, .., high, low] => ([!high, !low], 32, true),
+        _ => return None,
     };
-    let carrier = CARRIERS.iter().find(holds_it)?;
-    let [.., a, b, c, d] = (carrier.extract)(bits).to_be_bytes();
+    let carried = Ipv4Addr::from_bits(u32::from(halves[0]) << 16 | u32::from(halves[1]));
+    // A tunnel's client writes this part itself, and must not pass for somebody on the inside.
+    let is_inside = carried.is_private() || carried.is_loopback() || carried.is_link_local();
     // No IPv4 client's address starts with 0, and `::1` is not one.
-    (a != 0).then_some((Ipv4Addr::new(a, b, c, d), carrier.prefix))
+    let is_a_client = carried.octets()[0] != 0 && !(is_tunnel && is_inside);
+    is_a_client.then_some((carried, prefix))
 }
 
 /// Reads an address in any spelling, or the last of a list, which is the one that the client cannot
 /// choose. An IPv4-mapped address becomes IPv4.
 pub(super) fn parse(value: &[u8]) -> Option<IpAddr> {
-    let mut items = value.rsplit(|byte| *byte == b',').map(<[u8]>::trim_ascii);
-    let last = str::from_utf8(items.find(|item| !item.is_empty())?).ok()?;
-    let address = last.parse().ok().or_else(|| parse_decorated(last))?;
+    let last = items_from_the_end(value, b',').find(|item| !item.is_empty())?;
+    let node = str::from_utf8(forwarded_for(last).unwrap_or(last)).ok()?;
+    let address = node.parse().ok().or_else(|| parse_decorated(node))?;
     Some(IpAddr::to_canonical(&address))
 }
 
-fn parse_decorated(item: &str) -> Option<IpAddr> {
-    let node = forwarded_for(item).unwrap_or(item).trim_matches('"');
+/// Splits at each separator that is not within quotes, since a quoted `host` is the caller's text.
+///
+/// It starts from the end, so that no quote which the caller left open can hide what a proxy added.
+fn items_from_the_end(list: &[u8], separator: u8) -> impl Iterator<Item = &[u8]> {
+    let mut is_quoted = false;
+    let mut position = list.len();
+    let ends_an_item = move |byte: &u8| {
+        position -= 1;
+        if *byte == b'"' {
+            let before = list[..position].iter().rev();
+            let backslashes = before.take_while(|byte| **byte == b'\\').count();
+            is_quoted ^= backslashes % 2 == 0;
+        }
+        *byte == separator && !is_quoted
+    };
+    list.rsplit(ends_an_item).map(<[u8]>::trim_ascii)
+}
+
+fn parse_decorated(node: &str) -> Option<IpAddr> {
+    let node = node.trim_matches('"');
     if let Some(bracketed) = node.strip_prefix('[') {
         let (host, _port) = bracketed.split_once(']')?;
         return parse_host(host);
@@ -72,10 +60,12 @@ fn parse_decorated(item: &str) -> Option<IpAddr> {
 }
 
 /// An element of a `Forwarded` header is like `for=192.0.2.1;proto=https`.
-fn forwarded_for(element: &str) -> Option<&str> {
-    let mut pairs = element.split(';').filter_map(|pair| pair.split_once('='));
-    let (_, node) = pairs.find(|(name, _)| name.trim().eq_ignore_ascii_case("for"))?;
-    Some(node.trim())
+fn forwarded_for(element: &[u8]) -> Option<&[u8]> {
+    items_from_the_end(element, b';').find_map(|pair| {
+        let (name, node) = pair.split_at_checked("for=".len())?;
+        name.eq_ignore_ascii_case(b"for=")
+            .then(|| node.trim_ascii())
+    })
 }
 
 /// Allows for an IPv6 zone, and for zeros that pad the parts of an IPv4 address.

@@ -52,13 +52,12 @@ impl Reading {
         smallvec![Self::blank(decided_by); charges]
     }
 
-    /// Makes this the reading of a charge that was not spent, since its request was refused after all.
-    pub fn take_back(&mut self, terms: &Terms) {
-        self.spent = false;
-        if let Some(charged) = self.snapshot.filter(|_| !terms.takes_effect(false)) {
+    /// Takes the cost of the terms that were `undone` out of this reading, which is for `terms`.
+    pub fn take_back(&mut self, undone: &Terms, terms: &Terms) {
+        if let Some(charged) = self.snapshot.filter(|_| !undone.takes_effect(false)) {
             let mut counter =
                 Counter::from_snapshot(terms.limit.algorithm, charged, terms.may_stay());
-            counter.give_back(&terms.limit, self.now, terms.cost, charged);
+            counter.give_back(&terms.limit, self.now, undone.cost, charged);
             self.snapshot = Some(counter.snapshot(terms, self.now));
         }
     }

@@ -79,16 +79,13 @@ impl Storage {
         });
         let watching_per_second = async {
             if let Some(backend) = &redis.per_second {
-                tokio::join!(
-                    redis::keep_roster(backend, drop),
-                    redis::watch_eviction(backend)
-                );
+                tokio::join!(redis::keep_roster(backend, drop), watch(backend));
             }
         };
         tokio::join!(
             counting,
             redis.settler.keep_settling(),
-            redis::watch_eviction(&redis.main),
+            watch(&redis.main),
             watching_per_second
         );
     }
@@ -145,6 +142,11 @@ impl Storage {
         };
         test(&redis.main) || redis.per_second.as_deref().is_some_and(test)
     }
+}
+
+/// Looks for the faults of a deployment that no call would show.
+async fn watch(backend: &Backend) {
+    tokio::join!(redis::watch_eviction(backend), redis::watch_proxy(backend));
 }
 
 /// The store that one thread decides with.

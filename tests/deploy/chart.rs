@@ -428,7 +428,14 @@ fn with_redis_the_example_policy_must_be_asked_for() {
     assert_refused(&[
         ("redis: {url: 'redis://cache'}", cause),
         ("redis: {urlSecret: {name: redis}}", cause),
-        ("settings: {per_second_redis: 'redis://cache'}", cause),
+        (
+            "extraEnv: [{name: PENSTOCK_REDIS, value: 'redis://cache'}]",
+            cause,
+        ),
+        (
+            "settings: {per_second_redis: 'redis://cache'}",
+            "set redis.url or redis.urlSecret.name too",
+        ),
         (
             "policy: {useExample: true, files: {a.yaml: 'domain: a'}}",
             "only one of policy.files",

@@ -155,9 +155,10 @@ fn any_authority_is_served_however_it_is_encoded_and_split() {
                 [&[KEPT_WITH_NEW_NAME], &name[..], &value].concat(),
                 [&[NEVER_KEPT_AUTHORITY], &value[..]].concat(),
                 vec![INDEXED | 63],
+                vec![INDEXED | 1],
             ];
             let codes = calls.map(|fields| client.call(&fields, is_padded));
-            assert_eq!(codes, [Some(Code::Ok); 5], "{}", authority.escape_ascii());
+            assert_eq!(codes, [Some(Code::Ok); 6], "{}", authority.escape_ascii());
         }
     }
 }

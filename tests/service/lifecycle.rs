@@ -193,7 +193,7 @@ async fn a_held_call_is_answered_before_the_exit() {
 async fn a_stop_lets_no_held_call_through_before_its_turn_and_returns_its_costs() {
     let policy = "domain: shop\ndescriptors:
   - {key: api_key, rate_limit: {unit: minute, requests_per_unit: 1, burst: 99, algorithm: leaky_bucket}}
-  - {key: remote_address, rate_limit: {unit: year, requests_per_unit: 99}}";
+  - {key: remote_address, rate_limit: {unit: year, requests_per_unit: 60}}";
     let redis = Redis::start();
     let settings = [
         ("REDIS", &*redis.url()),
@@ -216,7 +216,9 @@ async fn a_stop_lets_no_held_call_through_before_its_turn_and_returns_its_costs(
     };
     let (responses, ()) = tokio::join!(futures_util::future::join_all(requests), stop);
     let refused = responses.iter().filter(|response| {
-        response.status() == 429 && response.headers().contains_key("retry-after")
+        let headers = response.headers();
+        let blames_the_bucket = headers["ratelimit-limit"] == "99";
+        response.status() == 429 && headers.contains_key("retry-after") && blames_the_bucket
     });
     assert_eq!(refused.count(), 49);
     assert!(penstock.process.wait().success());

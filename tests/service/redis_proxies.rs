@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use crate::load::{at_once, request, used};
-use crate::support::{Envoy, Penstock, Process, Redis, free_port, run, wait_for_port};
+use crate::support::{Envoy, Penstock, Process, Redis, eventually, free_port, run, wait_for_port};
 use crate::yearly;
 
 fn envoy(shards: &[Redis], settings: &str, balancing: &str) -> Envoy {
@@ -69,6 +69,13 @@ async fn is_exact_behind(port: u16, shards: &[Redis], logged: &str) {
     let passed = at_once(&replicas, calls).await;
     assert_eq!(passed.iter().filter(|passed| **passed).count(), 200);
     assert_eq!(used(&replicas[0], "user", "39").await, 0);
+    let twice_and_refused = request(&[("user", "b"), ("user", "b"), ("tenant", "a")]);
+    let statuses = replicas[0].call(twice_and_refused).await.unwrap().statuses;
+    let remaining: Vec<_> = statuses
+        .iter()
+        .map(|status| status.limit_remaining)
+        .collect();
+    assert_eq!(remaining, [10, 10, 0]);
 
     // A counter lives where the proxy itself looks for its key, and nowhere else.
     let quietly = redis::RedisConnectionInfo::default().set_skip_set_lib_name();
@@ -142,4 +149,75 @@ async fn a_proxy_that_does_not_choose_by_key_is_not_used() {
         .process
         .wait_for_log("must choose its server by hashing the key");
     assert_eq!(penstock.passing(30, "user", "a").await, 10);
+}
+
+const BREAKERS: &str = "penstock_redis_open_breakers";
+
+/// One of the shards is dead when Penstock starts, and comes back later.
+async fn outlasts_a_dead_shard(port: u16, shards: &mut [Redis]) {
+    shards[0].process.kill();
+    let url = format!("redis://127.0.0.1:{port}");
+    let penstock = Penstock::serve(&yearly(10), &[("REDIS", &url)]);
+    penstock.wait_for_metric(BREAKERS, &[], 1.0).await;
+    let users = || (0..40).map(|user| user.to_string());
+    for user in users() {
+        assert_eq!(penstock.passing(4, "user", &user).await, 4);
+    }
+    let degraded = penstock.degraded().await;
+    assert!(degraded > 0.0 && degraded < 160.0, "{degraded}");
+
+    shards[0].restart();
+    penstock.wait_for_metric(BREAKERS, &[], 0.0).await;
+    for user in users() {
+        assert_eq!(penstock.passing(9, "user", &user).await, 6);
+    }
+    assert_eq!(penstock.metric("penstock_lost_usage_total", &[]).await, 0.0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Envoy, twemproxy and Redis"]
+async fn a_dead_shard_is_shown_harms_no_other_and_loses_no_usage() {
+    let mut shards = [(); 3].map(|()| Redis::start());
+    let proxy = envoy(&shards, "enable_hashtagging: true", "MAGLEV");
+    outlasts_a_dead_shard(proxy.port, &mut shards).await;
+
+    let mut shards = [(); 3].map(|()| Redis::start());
+    let (_proxy, port) = twemproxy(&shards, "");
+    outlasts_a_dead_shard(port, &mut shards).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs twemproxy and Redis"]
+async fn a_proxy_that_begins_to_shard_later_is_noticed() {
+    let mut shards = [(); 2].map(|()| Redis::start());
+    shards[0].process.kill();
+    let ejecting =
+        "  auto_eject_hosts: true\n  server_failure_limit: 1\n  server_retry_timeout: 4000\n";
+    let (_proxy, port) = twemproxy(&shards, ejecting);
+    // These make the proxy give up the dead shard, so that Penstock finds only one.
+    let url = format!("redis://127.0.0.1:{port}");
+    let first = Penstock::serve(&yearly(10), &[("REDIS", &url)]);
+    eventually("the other shard has a counter", async || {
+        first.passes("user", &fastrand::u64(..).to_string()).await;
+        !shards[1].keys().is_empty()
+    })
+    .await;
+
+    let penstock = Penstock::serve(&yearly(10), &[("REDIS", &url)]);
+    penstock.passes("user", "a").await;
+    shards[0].restart();
+    penstock.process.wait_for_log("ignores hash tags");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs twemproxy and Redis"]
+async fn one_evicting_shard_is_found() {
+    let policies = ["noeviction", "allkeys-lru", "noeviction"];
+    let shards = policies.map(|policy| Redis::with(&format!("maxmemory-policy {policy}")));
+    let (_proxy, port) = twemproxy(&shards, "");
+    let penstock = Penstock::serve(
+        &yearly(10),
+        &[("REDIS", &format!("redis://127.0.0.1:{port}"))],
+    );
+    penstock.process.wait_for_log("may evict counters");
 }

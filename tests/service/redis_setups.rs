@@ -28,6 +28,7 @@ async fn one_that_cannot_hold_counters_is_named_before_any_call_and_is_never_hea
         "user scripts on >pw ~* +ping +incrby +expire +get".to_owned(),
         format!("user hashes on >pw {ACL} -evalsha"),
         format!("user writes on >pw {ACL} -set"),
+        format!("user logs on >pw {ACL} -lindex"),
     ];
     let redis = Redis::with(&users.join("\n"));
     let replica = Redis::with(&format!("replicaof 127.0.0.1 {}", redis.port));
@@ -43,6 +44,7 @@ async fn one_that_cannot_hold_counters_is_named_before_any_call_and_is_never_hea
         (as_user("scripts"), "'eval'"),
         (as_user("hashes"), "'evalsha'"),
         (as_user("writes"), "it cannot run SET"),
+        (as_user("logs"), "it cannot run LINDEX"),
         (as_user("pass"), "split at the first colon"),
         (replica.url(), "ReadOnly"),
         (relayed(b"'PXAT'", b"'PXXX'"), "it cannot run SET with PXAT"),
@@ -101,8 +103,11 @@ async fn a_cluster_that_refuses_scripts_without_keys_works() {
 
     let penstock = needing(&format!("redis+cluster://127.0.0.1:{relay}"));
     eventually("Redis decides", async || {
-        penstock.passes("tenant", "a").await;
-        redis.script_calls() > 0
+        let before = penstock.degraded().await;
+        penstock
+            .passes("tenant", &fastrand::u64(..).to_string())
+            .await;
+        penstock.degraded().await == before
     })
     .await;
     let before = penstock.degraded().await;

@@ -102,6 +102,12 @@ async fn the_series_of_a_rule_go_with_it_and_the_others_count_on() {
             .await,
         20.0
     );
+
+    reload(penstock, &text(20).replace("detailed_metric: true, ", "")).await;
+    eventually("the series with values are gone", async || {
+        !penstock.metrics().await.contains("steady=a")
+    })
+    .await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

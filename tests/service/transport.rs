@@ -141,3 +141,32 @@ async fn unfinished_json_bodies_share_one_bound() {
         200
     );
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_call_that_is_cancelled_before_its_message() {
+    let penstock = Penstock::serve(&yearly(9), &[]);
+    let sender = connect(&penstock).await;
+    let (_response, mut stream) = open(&sender, &[]).await;
+    // This answer shows that the first call has arrived.
+    let other = framed(request(&[("other", "a")]));
+    assert_eq!(
+        crate::connections::send(&sender, &[], other).await,
+        Ok(true)
+    );
+    stream.send_reset(h2::Reason::CANCEL);
+    wait_for_only(&penstock, "client_left", "a client left").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_tls_handshake_that_stalls() {
+    let pki = Pki::new();
+    let (cert, key) = pki.issue("penstock");
+    let settings = [
+        ("GRPC_TLS_CERT_FILE", &*cert),
+        ("GRPC_TLS_KEY_FILE", &key),
+        ("CONNECTIONS_READ_TIMEOUT", "1s"),
+    ];
+    let penstock = Penstock::serve(&yearly(9), &settings);
+    let _silent = TcpStream::connect(&penstock.grpc).unwrap();
+    wait_for_only(&penstock, "tls", "within the read timeout").await;
+}

@@ -18,6 +18,8 @@ use http::uri::Authority;
 const MOST_FIELDS: usize = 6;
 /// The index of the name `:authority` in HPACK's static table.
 const AUTHORITY_INDEX: usize = 1;
+/// The field `:authority: 0`, in the form that stays out of the table.
+const UNKEPT_AUTHORITY: [u8; 3] = [1, 1, b'0'];
 /// This bit of a string's first byte says that it has the Huffman code.
 const IS_CODED: u8 = 0x80;
 /// `0` is five zero bits in that code. No character is shorter, so a replacement is never longer.
@@ -35,8 +37,15 @@ pub(super) fn edit(block: &[u8]) -> Option<Edit> {
         // The leading bits give the field's kind, and the others begin a number.
         let name_index = match rest.first()?.leading_zeros() {
             0 => {
-                let _whole_field = integer(&mut rest, 7)?;
-                continue;
+                let start = block.len() - rest.len();
+                if integer(&mut rest, 7)? != AUTHORITY_INDEX {
+                    continue;
+                }
+                // The static table has this name with an empty value.
+                return Some(Edit {
+                    replaced: start..start + 1,
+                    replacement: UNKEPT_AUTHORITY.to_vec(),
+                });
             }
             2 => {
                 let _table_size = integer(&mut rest, 5)?;
@@ -147,7 +156,7 @@ mod tests {
             let block: Vec<u8> = (0..12).map(|_| byte()).collect();
             if let Some(edit) = edit(&block) {
                 assert!(edit.replaced.end <= block.len());
-                assert!(edit.replacement.len() <= edit.replaced.len() + 1);
+                assert!(edit.replacement.len() <= edit.replaced.len() + 2);
                 edits += 1;
             }
         }

@@ -57,8 +57,8 @@ impl Handler for GrpcApi {
             let Some(tls) = &self.tls else {
                 return Box::pin(self.serve_calls(stream, &shedder, connections)).await;
             };
-            let handshake = timeout(connections.settings.read_timeout, tls.accept(stream));
-            let stream = Box::pin(handshake).await??;
+            let handshake = tls.accept(stream, connections.settings.read_timeout);
+            let stream = Box::pin(handshake).await?;
             Box::pin(self.serve_calls(stream, &shedder, connections)).await
         };
         Box::pin(async move { intake.take_turns(connection).await })

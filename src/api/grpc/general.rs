@@ -35,7 +35,7 @@ pub(super) async fn answer(
     let body = match BODIES.read(call.body_mut(), most_bytes, read_timeout).await {
         Ok(body) => body,
         // The client has reset the stream, or lost its connection.
-        Err(Unread::Broken(_)) => return,
+        Err(Unread::Broken(_)) => return wire::note_that_client_left(),
         Err(slow @ Unread::TooSlow) => {
             wire::send(respond, Err(decider.invalid(slow.to_string())));
             return;

@@ -216,9 +216,10 @@ impl Meters {
     pub(super) fn keep_only<Rules: Iterator<Item = Names>>(
         &self,
         rules: impl Fn() -> Rules,
+        detailed_rules: impl Iterator<Item = Names>,
         domains: &[Domain],
     ) {
-        let detailed = self.keep_detailed_of(rules());
+        let detailed = self.keep_detailed_of(detailed_rules);
         let wanted = || rules().chain(detailed.iter().cloned());
         self.rules
             .keep_only(wanted().map(|names| vec![names.domain, names.rule]));

@@ -175,7 +175,13 @@ impl Tallies {
                 .map(|(node, rule)| self.names(node, rule));
             rules.chain(domains.iter().map(names_of_overrides))
         };
-        self.meters.keep_only(rules, domains);
+        let shows_values = |node: &Node| {
+            let lineage = self.policy.lineage(node);
+            node.detailed_metric || lineage.iter().any(|level| level.value_to_metric)
+        };
+        let detailed = self.policy.rules().filter(|(node, _)| shows_values(node));
+        let detailed = detailed.map(|(node, rule)| self.names(node, rule));
+        self.meters.keep_only(rules, detailed, domains);
     }
 
     fn names(&self, node: &Node, rule: &Rule) -> Names {

@@ -3,8 +3,9 @@
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 
@@ -14,6 +15,7 @@ use rustls::pki_types::{PrivateKeyDer, ServerName};
 use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
@@ -99,8 +101,12 @@ impl Tls {
     pub(crate) async fn accept<S: AsyncRead + AsyncWrite + Unpin>(
         &self,
         stream: S,
+        patience: Duration,
     ) -> Result<TlsStream<S>> {
-        self.shake_hands(stream).await.inspect_err(|error| {
+        let in_time = timeout(patience, self.shake_hands(stream)).await;
+        let handshake =
+            in_time.unwrap_or_else(|_| Err(anyhow!("it did not finish within the read timeout")));
+        handshake.inspect_err(|error| {
             // A TCP health check connects, and hangs up.
             let hung_up = |error: &io::Error| error.kind() != io::ErrorKind::InvalidData;
             if !error.downcast_ref().is_some_and(hung_up) {

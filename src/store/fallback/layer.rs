@@ -185,9 +185,9 @@ impl<S: Store> Fallback<S> {
                 }
             }
         }
-        for (index, (charge, reading)) in charges.iter().zip(&mut readings).enumerate() {
-            if reading.spent && !judgement.admission.spends(index) {
-                reading.take_back(&charge.terms);
+        for index in 0..charges.len() {
+            if readings[index].spent && !judgement.admission.spends(index) {
+                unspend(&charges[index..], &mut readings[index..]);
             }
         }
         // The caller's next request may go to another replica, so its room should be back by then.
@@ -254,6 +254,17 @@ impl<S: Store> Fallback<S> {
             }
             knowledge.unanswered.fetch_sub(1, Ordering::Relaxed);
         });
+    }
+}
+
+/// Makes the readings show that the first charge was not spent, since its request was refused.
+fn unspend(charges: &[Charge], readings: &mut [Reading]) {
+    let undone = &charges[0];
+    readings[0].spent = false;
+    for (charge, reading) in charges.iter().zip(readings) {
+        if charge.key == undone.key {
+            reading.take_back(&undone.terms, &charge.terms);
+        }
     }
 }
 

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
+use std::time::{Duration, Instant};
 
 use metrics::Histogram;
-use redis::{ErrorKind, RedisResult};
+use parking_lot::Mutex;
+use redis::{ErrorKind, RedisError, RedisResult};
 use tokio::sync::{Notify, watch};
 
 use super::address::{Node, Topology, Url};
@@ -16,17 +18,20 @@ use super::settings::{RedisSettings, SettingsError};
 use crate::model::certificates::cause_of;
 use crate::model::clock::Clock;
 
+/// A server behind a proxy is taken to be well again once nothing has failed for so long.
+const FAILURE_IS_RECENT_FOR: Duration = Duration::from_secs(2);
+
 /// The node of each hash tag. A tag whose slot no node serves has none.
 pub(super) type Layout = Vec<Option<Node>>;
 
 /// Which keys may lie on different servers, and so cannot share a script call.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Sharding {
-    None,
+    None = 0,
     /// Those with different hash tags, as in a cluster.
-    ByTag,
+    ByTag = 1,
     /// Any two, behind a proxy that ignores hash tags.
-    ByKey,
+    ByKey = 2,
 }
 
 pub struct Backend {
@@ -42,6 +47,8 @@ pub struct Backend {
     pub(super) layout_in_doubt: Notify,
     /// The number of a [`Sharding`]. It only ever rises.
     sharding: AtomicU8,
+    /// When a proxy last said that a server behind it had failed, and in which words.
+    server_failure: Mutex<Option<(Instant, String)>>,
     /// Some node has passed the probe.
     pub(super) is_proven: AtomicBool,
     pub(super) breakers: Breakers,
@@ -86,6 +93,7 @@ impl Backend {
             layout: watch::Sender::new(layout),
             layout_in_doubt: Notify::new(),
             sharding: AtomicU8::new(sharding as u8),
+            server_failure: Mutex::default(),
             is_proven: AtomicBool::new(false),
             breakers: Breakers::new(),
             round_seconds: metrics::histogram!("penstock_redis_duration_seconds"),
@@ -129,9 +137,24 @@ impl Backend {
         Ok(())
     }
 
+    pub(super) fn note_server_failure(&self, error: &RedisError) {
+        if self.url.topology == Topology::Single {
+            *self.server_failure.lock() = Some((Instant::now(), self.dialer.explain(error)));
+        }
+    }
+
+    pub(super) fn recent_server_failure(&self) -> Option<String> {
+        let failure = self.server_failure.lock();
+        let (at, words) = failure.as_ref()?;
+        (at.elapsed() < FAILURE_IS_RECENT_FOR).then(|| words.clone())
+    }
+
     pub(super) fn sharding(&self) -> Sharding {
-        let all = [Sharding::None, Sharding::ByTag, Sharding::ByKey];
-        all[usize::from(self.sharding.load(Ordering::Relaxed))]
+        match self.sharding.load(Ordering::Relaxed) {
+            0 => Sharding::None,
+            1 => Sharding::ByTag,
+            _ => Sharding::ByKey,
+        }
     }
 
     pub(super) fn learn_sharding(&self, sharding: Sharding) {

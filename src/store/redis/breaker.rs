@@ -50,9 +50,33 @@ impl Breakers {
         state.open -= 1;
         if state.open == 0 && state.is_announced {
             state.is_announced = false;
-            tracing::info!("Redis is back");
+            // It is a warning, so that no level shows an outage without its end.
+            tracing::warn!("Redis is back");
         }
         metrics::gauge!("penstock_redis_open_breakers").decrement(1);
+    }
+}
+
+/// A breaker for a failure that no lane is there to notice.
+pub(super) struct Breaker<'a> {
+    breakers: &'a Breakers,
+    pub is_open: bool,
+}
+
+impl<'a> Breaker<'a> {
+    pub(super) fn new(breakers: &'a Breakers) -> Self {
+        Self {
+            breakers,
+            is_open: false,
+        }
+    }
+
+    pub(super) fn set(&mut self, is_open: bool) {
+        match (std::mem::replace(&mut self.is_open, is_open), is_open) {
+            (false, true) => self.breakers.open(),
+            (true, false) => self.breakers.close(),
+            _ => {}
+        }
     }
 }
 

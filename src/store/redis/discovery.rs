@@ -10,6 +10,7 @@ use tokio::time::{sleep, timeout};
 
 use super::address::{Node, Topology};
 use super::backend::{Backend, Layout};
+use super::breaker::Breaker;
 use super::silence::query;
 use crate::model::throttle::warn_throttled;
 
@@ -38,14 +39,11 @@ pub(crate) async fn discover(backend: &Arc<Backend>) {
 
 /// Asks one node for as long as it is of use, and then the next.
 async fn follow(backend: Arc<Backend>) {
-    let mut gaps = Gaps {
-        backend: &backend,
-        are_open: false,
-    };
+    let mut gaps = Breaker::new(&backend.breakers);
     for attempt in 0.. {
         let node = candidate(&backend, attempt);
         if let Err(error) = follow_one(&backend, node, &mut gaps).await {
-            gaps.look();
+            look_for_gaps(&backend, &mut gaps);
             let error = backend.discovery_dialer.explain(&error);
             warn_throttled!(error, "cannot learn the layout of {}", backend.url);
             sleep(SHORTEST_INTERVAL).await;
@@ -53,22 +51,10 @@ async fn follow(backend: Arc<Backend>) {
     }
 }
 
-/// Keeps a breaker open while some counters have no node, since no lane is there to do so.
-struct Gaps<'a> {
-    backend: &'a Backend,
-    are_open: bool,
-}
-
-impl Gaps<'_> {
-    fn look(&mut self) {
-        let layout = self.backend.layout.borrow();
-        let are_open = layout.is_empty() || layout.contains(&None);
-        match (std::mem::replace(&mut self.are_open, are_open), are_open) {
-            (false, true) => self.backend.breakers.open(),
-            (true, false) => self.backend.breakers.close(),
-            _ => {}
-        }
-    }
+/// Keeps a breaker open while some counters have no node.
+fn look_for_gaps(backend: &Backend, gaps: &mut Breaker) {
+    let layout = backend.layout.borrow();
+    gaps.set(layout.is_empty() || layout.contains(&None));
 }
 
 /// Sentinels that want a password, and have been given none of their own, get the primary's.
@@ -82,7 +68,7 @@ async fn dial(backend: &Backend, node: &Node) -> RedisResult<MultiplexedConnecti
 }
 
 /// Returns when another node may know better.
-async fn follow_one(backend: &Backend, node: Node, gaps: &mut Gaps<'_>) -> RedisResult<()> {
+async fn follow_one(backend: &Backend, node: Node, gaps: &mut Breaker<'_>) -> RedisResult<()> {
     let connection = dial(backend, &node).await?;
     let mut informant = Informant { node, connection };
     loop {
@@ -91,9 +77,9 @@ async fn follow_one(backend: &Backend, node: Node, gaps: &mut Gaps<'_>) -> Redis
         if layout != *backend.layout.borrow() {
             backend.layout.send_replace(layout);
         }
-        gaps.look();
+        look_for_gaps(backend, gaps);
         sleep(SHORTEST_INTERVAL).await;
-        if gaps.are_open {
+        if gaps.is_open {
             warn_throttled!(
                 "some slots of {} have no node; their counters take the failure mode",
                 backend.url

@@ -9,6 +9,19 @@ use crate::model::throttle::warn_throttled;
 
 pub(super) const MOST_REDIRECTS: usize = 8;
 
+/// With these, a server refuses every script call. The last is the probe's own.
+const UNFIT_CODES: [&str; 9] = [
+    "READONLY",
+    "LOADING",
+    "MASTERDOWN",
+    "BUSY",
+    "NOAUTH",
+    "NOPERM",
+    "NOREPLICAS",
+    "MISCONF",
+    "UNFIT",
+];
+
 pub(super) enum Meaning {
     /// The script call did not run, since the server lacks the script.
     ScriptUnknown,
@@ -46,8 +59,7 @@ pub(super) fn interpret(error: &RedisError, backend: &Backend, node: &Node) -> M
             backend.learn_sharding(Sharding::ByTag);
             turned_away(Reply::Scattered)
         }
-        ("READONLY" | "LOADING" | "MASTERDOWN" | "BUSY", _) => Meaning::NodeUnfit,
-        ("NOAUTH" | "NOPERM" | "NOREPLICAS" | "MISCONF", _) => Meaning::NodeUnfit,
+        (code, _) if UNFIT_CODES.contains(&code) => Meaning::NodeUnfit,
         (code, _) => {
             if code == "CLUSTERDOWN" {
                 backend.layout_in_doubt.notify_one();
@@ -59,10 +71,16 @@ pub(super) fn interpret(error: &RedisError, backend: &Backend, node: &Node) -> M
             if did_not_run {
                 turned_away(Reply::NotRun)
             } else {
+                backend.note_server_failure(error);
                 Meaning::MayHaveRun
             }
         }
     }
+}
+
+/// Whether other keys may fare better. Each proxy has words of its own for a server that is down.
+pub(super) fn may_be_from_one_server(error: &RedisError) -> bool {
+    error.redirect_node().is_none() && !UNFIT_CODES.contains(&error.code().unwrap_or_default())
 }
 
 pub(super) fn redirect_target(error: &RedisError, node: &Node) -> Option<Node> {

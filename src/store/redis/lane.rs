@@ -20,7 +20,7 @@ use super::address::Node;
 use super::backend::Backend;
 
 use super::errors::count_error;
-use super::probe;
+use super::probe::Probe;
 use super::round::{self, Link};
 use super::silence::{self, MOST_SILENT_TICKS, TICK, silence_error};
 use super::ticket::{Delivery, Reply, Ticket};
@@ -115,7 +115,8 @@ impl Keeper {
     }
 
     async fn connect(&self) -> RedisResult<Link> {
-        probe::examine(&self.backend, &self.node).await?;
+        let mut probe = Probe::dial(&self.backend, &self.node).await?;
+        probe.examine(&self.node).await?;
         self.backend.is_proven.store(true, Ordering::Relaxed);
         let pool = self
             .backend

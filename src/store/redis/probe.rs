@@ -1,10 +1,11 @@
 //! Proves that a node can hold counters, and finds out how it spreads keys over servers.
 
 use redis::aio::MultiplexedConnection;
-use redis::{Cmd, ErrorKind, Pipeline, RedisResult};
+use redis::{Cmd, ErrorKind, Pipeline, RedisError, RedisResult, Value};
 
 use super::address::{Node, Topology};
 use super::backend::{Backend, Sharding};
+use super::errors::may_be_from_one_server;
 use super::script;
 use super::silence::{query, unless_silent};
 
@@ -14,34 +15,48 @@ const SAMPLE_KEYS: usize = 24;
 
 type Key = Vec<u8>;
 
-pub(super) async fn examine(backend: &Backend, node: &Node) -> RedisResult<()> {
-    let mut probe = Probe(backend.dialer.dial(node).await?);
-    let key = backend.keyspace.probe(backend.tag_served_by(node));
-    match probe.prove(key).await {
-        // The slot is on the move. Requests will follow the same redirect.
-        Err(error)
-            if backend.url.topology == Topology::Cluster && error.redirect_node().is_some() => {}
-        proven => proven?,
-    }
-    if backend.url.topology == Topology::Single {
-        let sharding = probe.find_sharding(backend).await?;
-        backend.learn_sharding(sharding);
-    }
-    Ok(())
+/// A connection for experiments with keys that are no counters.
+pub(super) struct Probe<'a> {
+    backend: &'a Backend,
+    connection: MultiplexedConnection,
 }
 
-struct Probe(MultiplexedConnection);
+impl<'a> Probe<'a> {
+    pub(super) async fn dial(backend: &'a Backend, node: &Node) -> RedisResult<Self> {
+        Ok(Self {
+            backend,
+            connection: backend.dialer.dial(node).await?,
+        })
+    }
 
-impl Probe {
-    /// Does all that a decision does, to a key that is no counter.
+    /// Fails unless the node can hold counters.
+    pub(super) async fn examine(&mut self, node: &Node) -> RedisResult<()> {
+        let backend = self.backend;
+        let key = match backend.url.topology {
+            Topology::Single => self.survey().await?,
+            Topology::Sentinel { .. } | Topology::Cluster => {
+                backend.keyspace.probe(backend.tag_served_by(node))
+            }
+        };
+        match self.prove(key).await {
+            // The slot is on the move. Requests will follow the same redirect.
+            Err(error)
+                if backend.url.topology == Topology::Cluster && error.redirect_node().is_some() =>
+            {
+                Ok(())
+            }
+            proven => proven,
+        }
+    }
+
+    /// Does all that a decision does.
     async fn prove(&mut self, key: Key) -> RedisResult<()> {
         let keys = [key];
-        query::<()>(&command(&keys, "write"), &mut self.0).await?;
-        query::<()>(&command(&keys, "take"), &mut self.0).await?;
+        query::<()>(&script_call(&keys, "try"), &mut self.connection).await?;
 
         let mut by_hash = redis::cmd("EVALSHA");
         by_hash.arg("0".repeat(40)).arg(1).arg(&keys[0]);
-        match query::<()>(&by_hash, &mut self.0).await {
+        match query::<()>(&by_hash, &mut self.connection).await {
             Err(error) if error.code() != Some("NOSCRIPT") => return Err(error),
             _ => {}
         }
@@ -51,59 +66,107 @@ impl Probe {
             .arg(1)
             .arg(&keys[0])
             .arg(&["", "", ""]);
-        query(&no_requests, &mut self.0).await
+        query(&no_requests, &mut self.connection).await
     }
 
-    /// A proxy sends a whole script to the server of its first key. So the other keys are written
-    /// there too, and where that is not their own server, they are not found by their own names.
-    async fn find_sharding(&mut self, backend: &Backend) -> RedisResult<Sharding> {
-        let sample = |tag_of: fn(usize) -> usize| -> Vec<Key> {
-            let key = |number| backend.keyspace.probe(tag_of(number));
-            (0..SAMPLE_KEYS).map(key).collect()
-        };
-        if !self.finds_all(&sample(|number| number), 1).await? {
-            let reason = "a key is not found where it was written; a proxy must choose its server by hashing the key";
-            return Err((ErrorKind::Client, reason).into());
+    /// Tells the backend how keys are spread, and whether a server behind a proxy is failing.
+    /// Returns a key whose server is not.
+    pub(super) async fn survey(&mut self) -> RedisResult<Key> {
+        let keyspace = &self.backend.keyspace;
+        let mut of_many_tags: Vec<Key> = (0..SAMPLE_KEYS).map(|tag| keyspace.probe(tag)).collect();
+        if self.stay_together(&of_many_tags).await? {
+            return Ok(of_many_tags.swap_remove(0));
         }
-        match self.finds_all(&sample(|number| number), SAMPLE_KEYS).await {
-            Ok(true) => return Ok(Sharding::None),
-            Err(error) if error.code() != Some("CROSSSLOT") => return Err(error),
-            _ => {}
-        }
-        let honours_tags = self.finds_all(&sample(|_| 0), SAMPLE_KEYS).await?;
-        Ok(if honours_tags {
+
+        let tag = self.find_one_that_works(&of_many_tags).await?;
+        let mut of_one_tag: Vec<Key> = (0..SAMPLE_KEYS).map(|_| keyspace.probe(tag)).collect();
+        of_one_tag[0] = of_many_tags.swap_remove(tag);
+        let honours_tags = self.stay_together(&of_one_tag).await?;
+        self.backend.learn_sharding(if honours_tags {
             Sharding::ByTag
         } else {
             Sharding::ByKey
-        })
+        });
+        Ok(of_one_tag.swap_remove(0))
     }
 
-    /// Writes so many keys in each script call, and then looks for each key on its own.
-    async fn finds_all(&mut self, keys: &[Key], together: usize) -> RedisResult<bool> {
-        self.run(keys.chunks(together), "write").await?;
-        let found = self.run(keys.chunks(1), "take").await?;
-        // What went to another server than its own is still there.
-        self.run(keys.chunks(together), "take").await?;
-        Ok(found.into_iter().all(|was_there| was_there))
+    /// Writes the keys in one script call, and says whether each is then found by its own name.
+    ///
+    /// A proxy sends a whole script to the server of its first key. So the other keys are written
+    /// there too, and where that is not their own server, they are not found.
+    async fn stay_together(&mut self, keys: &[Key]) -> RedisResult<bool> {
+        let written = self.run([script_call(keys, "write")]).await?;
+        if written[0].is_err() {
+            return Ok(false);
+        }
+        let found = self.run(keys.iter().map(look_for)).await?;
+        self.run([script_call(keys, "delete")]).await?;
+        Ok(found
+            .iter()
+            .all(|reply| reply.as_ref().is_ok_and(was_found)))
     }
 
+    /// Writes and reads each key on its own, and returns the index of one whose server answers.
+    async fn find_one_that_works(&mut self, keys: &[Key]) -> RedisResult<usize> {
+        let each = |action| keys.chunks(1).map(move |key| script_call(key, action));
+        let written = self.run(each("write")).await?;
+        let found = self.run(keys.iter().map(look_for)).await?;
+        self.run(each("delete")).await?;
+
+        let mut working = None;
+        let mut failure = None;
+        for (index, (written, found)) in written.into_iter().zip(found).enumerate() {
+            match written.and(found) {
+                Ok(reply) if was_found(&reply) => working = Some(index),
+                Ok(_) => return Err(not_hashing()),
+                Err(error) => failure = Some(error),
+            }
+        }
+        if let (Some(_), Some(error)) = (working, &failure) {
+            self.backend.note_server_failure(error);
+        }
+        working.ok_or_else(|| failure.unwrap_or_else(not_hashing))
+    }
+
+    /// Fails as a whole at an error that any other key would have got too.
     async fn run(
         &mut self,
-        calls: impl Iterator<Item = &[Key]>,
-        action: &str,
-    ) -> RedisResult<Vec<bool>> {
+        commands: impl IntoIterator<Item = Cmd>,
+    ) -> RedisResult<Vec<RedisResult<Value>>> {
         let mut pipeline = Pipeline::new();
-        for keys in calls {
-            pipeline.add_command(command(keys, action));
+        for command in commands {
+            pipeline.add_command(command);
         }
-        let replies = pipeline.ignore_errors().query_async(&mut self.0);
-        let replies: Vec<RedisResult<bool>> = unless_silent(replies).await?;
-        replies.into_iter().collect()
+        let replies = pipeline.ignore_errors().query_async(&mut self.connection);
+        let replies: Vec<RedisResult<Value>> = unless_silent(replies).await?;
+        let unless_general = |reply: RedisResult<Value>| match reply.and_then(Value::extract_error)
+        {
+            Err(error) if !may_be_from_one_server(&error) => Err(error),
+            reply => Ok(reply),
+        };
+        replies.into_iter().map(unless_general).collect()
     }
 }
 
-fn command(keys: &[Key], action: &str) -> Cmd {
+fn script_call(keys: &[Key], action: &str) -> Cmd {
     let mut command = redis::cmd("EVAL");
     command.arg(SCRIPT).arg(keys.len()).arg(keys).arg(action);
     command
+}
+
+fn look_for(key: &Key) -> Cmd {
+    let mut command = redis::cmd("MGET");
+    command.arg(key);
+    command
+}
+
+fn was_found(reply: &Value) -> bool {
+    reply
+        .as_sequence()
+        .is_some_and(|values| values != [Value::Nil])
+}
+
+fn not_hashing() -> RedisError {
+    let reason = "a key is not found where it was written; a proxy must choose its server by hashing the key";
+    (ErrorKind::Client, reason).into()
 }

@@ -47,6 +47,9 @@ pub(super) async fn run(link: &Link, tickets: Vec<Ticket>) -> RedisResult<()> {
     }
     let started = Instant::now();
     let mut calls = group(&link.backend, tickets);
+    if !calls.is_empty() && link.backend.recent_server_failure().is_some() {
+        calls = Box::pin(screen(&link.backend, &mut connection, calls)).await?;
+    }
     // The first try names the script by its hash. A further one follows only if the server lacked
     // the script, which it then gets, or has deleted one more unreadable value. So this ends.
     let mut with_source = false;
@@ -56,6 +59,46 @@ pub(super) async fn run(link: &Link, tickets: Vec<Ticket>) -> RedisResult<()> {
     }
     link.backend.round_seconds.record(started.elapsed());
     Ok(())
+}
+
+/// Returns the script calls whose servers answer a harmless command, and turns the others away.
+///
+/// A proxy's error does not say whether a call ran, so its usage could not be recorded afterwards.
+async fn screen(
+    backend: &Backend,
+    connection: &mut MultiplexedConnection,
+    calls: Vec<ScriptCall>,
+) -> RedisResult<Vec<ScriptCall>> {
+    let mut pipeline = Pipeline::with_capacity(calls.len());
+    for call in &calls {
+        let name = backend.keyspace.name(call.tickets[0].charges[0].key);
+        pipeline.cmd("MGET").arg(&name[..]);
+    }
+    let replies: Vec<RedisResult<Value>> =
+        match pipeline.ignore_errors().query_async(connection).await {
+            Ok(replies) => replies,
+            Err(broken) => {
+                turn_away(calls);
+                return Err(broken);
+            }
+        };
+    let mut passed = Vec::new();
+    for (call, reply) in calls.into_iter().zip(replies) {
+        // Envoy puts the error inside the list.
+        match reply.and_then(Value::extract_error) {
+            Ok(_) => passed.push(call),
+            Err(error) => {
+                backend.note_server_failure(&error);
+                turn_away([call]);
+            }
+        }
+    }
+    Ok(passed)
+}
+
+fn turn_away(calls: impl IntoIterator<Item = ScriptCall>) {
+    let tickets = calls.into_iter().flat_map(|call| call.tickets);
+    Ticket::answer_all(tickets, &Reply::NotRun);
 }
 
 fn pool_error(failure: bb8::RunError<RedisError>) -> RedisError {
@@ -77,10 +120,7 @@ async fn exchange(
     let replies = match query.as_mut().now_or_never() {
         // The connection's own task writes, and has not run yet. So it was closed already.
         Some(Err(closed)) => {
-            Ticket::answer_all(
-                calls.into_iter().flat_map(|call| call.tickets),
-                &Reply::NotRun,
-            );
+            turn_away(calls);
             return Err(closed);
         }
         Some(Ok(replies)) => replies,
@@ -117,10 +157,7 @@ async fn exchange(
         }
     });
     let Some(error) = unfit else { return Ok(again) };
-    Ticket::answer_all(
-        again.into_iter().flat_map(|call| call.tickets),
-        &Reply::NotRun,
-    );
+    turn_away(again);
     Err(error)
 }
 

@@ -250,7 +250,8 @@ impl Run {
             {
                 let mut told = exchange.told;
                 if told.spent && !reading.spent {
-                    told.take_back(&charge.terms);
+                    told.spent = false;
+                    told.take_back(&charge.terms, &charge.terms);
                 }
                 ensure!(*reading == told, "overruled: {exchange:?} by {reading:?}");
             }

@@ -79,9 +79,16 @@
 {{- range $name, $advice := $refused -}}
   {{- if hasKey $given $name }}{{ fail (printf "settings.%s cannot be set; %s" $name $advice) }}{{ end -}}
 {{- end -}}
+{{- $hasRedis := include "penstock.redis" . -}}
+{{- range .Values.extraEnv -}}
+  {{- if has .name (list "PENSTOCK_REDIS" "PENSTOCK_REDIS_URL") }}{{ $hasRedis = true }}{{ end -}}
+{{- end -}}
 {{- /* A user name alone is allowed, and a socket's path may hold any character. */ -}}
 {{- if regexMatch "^[^/]*//([^/:][^:]*)?:.+@" (get $given "per_second_redis.url" | toString) -}}
   {{- fail "settings.per_second_redis.url goes into a ConfigMap, so it must hold no password; use login.password_file with extraVolumes" -}}
+{{- end -}}
+{{- if and (get $given "per_second_redis.url") (not $hasRedis) -}}
+  {{- fail "settings.per_second_redis holds only the limits of one second; set redis.url or redis.urlSecret.name too" -}}
 {{- end -}}
 
 {{- /* The example has no rule for the user's domain, so their traffic would pass unlimited and nothing would fail. */ -}}
@@ -90,7 +97,7 @@
   {{- if include "penstock.hadOwnPolicy" . -}}
     {{- fail (print "this upgrade would replace the release's policy with the example; " $advice) -}}
   {{- end -}}
-  {{- if or (include "penstock.redis" .) (get $given "per_second_redis.url") -}}
+  {{- if $hasRedis -}}
     {{- fail (print "there is a Redis but no policy, so only the example would be in force; " $advice) -}}
   {{- end -}}
 {{- end -}}
