@@ -7,6 +7,7 @@ settings:
   admin.token_file: value
   algorithm: value
   calendar: value
+  calendar_months: value
   charge: value
   connections.grace: value
   connections.idle_timeout: value
@@ -40,13 +41,16 @@ settings:
   metrics.statsd.tags: mapping
   metrics.upstream_milliseconds: value
   metrics.upstream_names: value
+  metrics.upstream_replaces_dots: value
   on_store_failure: value
   per_second_redis.hash_tags: value
   per_second_redis.key_prefix: value
+  per_second_redis.login.auth_file: value
   per_second_redis.login.password: value
   per_second_redis.login.password_file: value
   per_second_redis.login.username: value
   per_second_redis.max_queue: value
+  per_second_redis.sentinel_login.auth_file: value
   per_second_redis.sentinel_login.password: value
   per_second_redis.sentinel_login.password_file: value
   per_second_redis.sentinel_login.username: value
@@ -74,10 +78,12 @@ settings:
   quota_mode: value
   redis.hash_tags: value
   redis.key_prefix: value
+  redis.login.auth_file: value
   redis.login.password: value
   redis.login.password_file: value
   redis.login.username: value
   redis.max_queue: value
+  redis.sentinel_login.auth_file: value
   redis.sentinel_login.password: value
   redis.sentinel_login.password_file: value
   redis.sentinel_login.username: value
@@ -90,7 +96,12 @@ settings:
   response.headers: value
   response.limit_header: value
   response.metadata: value
+  response.per_unit_headers: value
   response.remaining_header: value
+  response.request_headers.enabled: value
+  response.request_headers.limit: value
+  response.request_headers.remaining: value
+  response.request_headers.reset: value
   response.reset_header: value
   response.retry_after: value
   shadow_mode: value
@@ -131,5 +142,6 @@ groups:
   redis.sentinel_login: ""
   redis.tls: ""
   response: ""
+  response.request_headers: ""
   shutdown: ""
   tracing: ""
