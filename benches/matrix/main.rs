@@ -9,6 +9,7 @@ mod flood;
 mod outages;
 mod peer;
 mod policies;
+mod receipts;
 mod scaling;
 mod stage;
 mod strain;
@@ -21,9 +22,10 @@ use self::stage::{Sample, Stage};
 
 type Section = fn(&Matrix);
 
-const SECTIONS: [(&str, Section); 11] = [
+const SECTIONS: [(&str, Section); 12] = [
     ("peer", peer::compare),
     ("algorithms", scaling::algorithms),
+    ("receipts", receipts::receipts),
     ("stores", scaling::stores),
     ("interfaces", scaling::interfaces),
     ("shapes", scaling::shapes),

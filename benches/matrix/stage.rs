@@ -190,7 +190,7 @@ impl Stage {
 
     /// The service's CPU time, that of Redis, and the degraded answers. Reading the last costs CPU,
     /// and is left out.
-    fn totals(&self) -> [f64; 3] {
+    pub fn totals(&self) -> [f64; 3] {
         let service = || {
             self.replicas
                 .iter()

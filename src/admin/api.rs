@@ -12,7 +12,9 @@ use http::StatusCode;
 use serde::{Deserialize, Serialize};
 
 use crate::limiter::Limiter;
-use crate::limiter::{CounterState, Descriptor, InspectError, Override, RefusedCaller, RuleTotals};
+use crate::limiter::{
+    BanState, CounterState, Descriptor, InspectError, Override, RefusedCaller, RuleTotals,
+};
 use crate::model::clock::{Micros, SECOND};
 use crate::model::text::{printable, shortened};
 use crate::net::http::in_background;
@@ -110,6 +112,8 @@ pub(crate) struct RefusedView {
     pub entries: Vec<EntryText>,
     /// The entries are exactly as they were sent, and so can be inspected.
     pub exact: bool,
+    /// The rule is in shadow mode, so it only would have refused.
+    pub shadow: bool,
     pub refusals: u64,
 }
 
@@ -128,6 +132,7 @@ async fn top(
                          rule,
                          entries: sent,
                          whole,
+                         shadow,
                          refusals,
                          ..
                      }| {
@@ -155,6 +160,7 @@ async fn top(
             rule,
             entries,
             exact,
+            shadow,
             refusals,
         }
     };
@@ -224,6 +230,18 @@ pub(crate) struct CounterView {
     pub shadow: bool,
     pub retry_after_seconds: f64,
     pub reset_after_seconds: f64,
+    /// Only a limit that can ban has this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ban: Option<BanView>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct BanView {
+    /// The refusals that count toward the next ban, and how many start it.
+    pub strikes: u64,
+    pub after: u64,
+    /// It is 0 unless the caller is banned.
+    pub ends_after_seconds: f64,
 }
 
 impl From<Vec<CounterState>> for Counters {
@@ -237,6 +255,7 @@ impl From<Vec<CounterState>> for Counters {
                         remaining,
                         reset_after,
                         retry_after,
+                        ban,
                     }| CounterView {
             rule,
             limit: limit.to_string(),
@@ -247,6 +266,17 @@ impl From<Vec<CounterState>> for Counters {
             shadow,
             retry_after_seconds: seconds(retry_after),
             reset_after_seconds: seconds(reset_after),
+            ban: ban.map(
+                |BanState {
+                     strikes,
+                     after,
+                     ends_after,
+                 }| BanView {
+                    strikes,
+                    after,
+                    ends_after_seconds: seconds(ends_after),
+                },
+            ),
         };
         Self {
             counters: states.into_iter().map(view).collect(),

@@ -2,6 +2,7 @@
 
 use smallvec::{SmallVec, smallvec};
 
+use super::ban::Conduct;
 use super::bucket::Bucket;
 use super::fixed_window::FixedWindow;
 use super::limit::{Algorithm, Limit};
@@ -23,6 +24,7 @@ enum State {
     Fixed(FixedWindow),
     Sliding(SlidingCounter),
     Log(Box<SlidingLog>),
+    Ban(Conduct),
 }
 
 /// So many units, with the time that they belong to.
@@ -48,9 +50,10 @@ impl Counter {
             }
             Algorithm::FixedWindow => State::Fixed(snapshot.fixed_window()),
             Algorithm::SlidingWindowCounter => State::Sliding(snapshot.sliding_counter()),
-            Algorithm::SlidingWindowLog => {
+            Algorithm::SlidingWindowLog | Algorithm::Concurrent => {
                 State::Log(Box::new(SlidingLog::from_summary(snapshot.log(), may_stay)))
             }
+            Algorithm::Ban => State::Ban(snapshot.conduct()),
         })
     }
 
@@ -65,6 +68,7 @@ impl Counter {
             State::Fixed(window) => View::Fixed(window.advanced(limit, now)),
             State::Sliding(counter) => View::Sliding(counter.advanced(limit, now)),
             State::Log(log) => View::Log(log.summary(limit, now, may_stay)),
+            State::Ban(conduct) => View::Ban(conduct.advanced(limit, now)),
         }
     }
 
@@ -73,63 +77,72 @@ impl Counter {
         self.view(limit, now, u64::MAX).held(limit, now)
     }
 
-    /// The wait until nothing is in use.
+    /// The wait until the counter can be forgotten.
     pub fn empty_after(&self, limit: &Limit, now: Micros) -> Micros {
-        self.view(limit, now, u64::MAX)
-            .snapshot()
-            .reset_after(limit, now)
+        self.view(limit, now, u64::MAX).snapshot().lasts(limit, now)
     }
 
-    /// Carries out the terms, given whether they are spent. False if they change nothing.
+    /// Carries out terms that have no claim, given whether they are spent. False if they change
+    /// nothing.
     pub fn record(&mut self, terms: &Terms, spent: bool, now: Micros) -> bool {
         if !terms.takes_effect(spent) {
             return false;
         }
-        let limit = &terms.limit;
+        let Terms { limit, cost, .. } = terms;
         match terms.action {
-            Action::Spend => self.add_up_to_ceiling(terms, Stamp::NOW, now),
-            Action::Record(stamp) => self.add_up_to_ceiling(terms, stamp, now),
-            Action::Refund => self.refund(limit, now, terms.cost),
-            Action::GiveBack(charged) => self.give_back(limit, now, terms.cost, charged),
+            Action::Spend => _ = self.add_up_to_ceiling(limit, now, *cost, Stamp::NOW),
+            Action::Record(stamp) => _ = self.add_up_to_ceiling(limit, now, *cost, stamp),
+            Action::Refund => self.refund(limit, now, *cost),
+            Action::GiveBack(charged) => self.give_back(limit, now, *cost, charged),
+            Action::Merge(other) => {
+                if let State::Ban(conduct) = self.advance(limit, now) {
+                    conduct.merge(other.conduct().advanced(limit, now));
+                }
+            }
+            Action::Settle { .. } | Action::Strike => return false,
         }
         true
     }
 
-    fn add_up_to_ceiling(&mut self, terms: &Terms, stamp: Stamp, now: Micros) {
-        let limit = &terms.limit;
-        let room = limit.ceiling().saturating_sub(self.held(limit, now));
-        self.add(
-            limit,
-            now,
-            Usage {
-                units: terms.cost.min(room),
-                stamp,
-            },
-        );
+    /// Counts one refusal toward a ban.
+    pub fn strike(&mut self, limit: &Limit, now: Micros) {
+        if let State::Ban(conduct) = self.advance(limit, now) {
+            conduct.strike(limit, now);
+        }
     }
 
-    /// Adds usage whatever the room, unless its time has passed out of the counter.
-    pub fn add(&mut self, limit: &Limit, now: Micros, Usage { units, stamp }: Usage) {
+    /// Returns how many of the units went in.
+    pub(super) fn add_up_to_ceiling(
+        &mut self,
+        limit: &Limit,
+        now: Micros,
+        units: u64,
+        stamp: Stamp,
+    ) -> u64 {
+        let room = limit.ceiling().saturating_sub(self.held(limit, now));
+        let units = units.min(room);
+        let counts = self.add(limit, now, Usage { units, stamp });
+        if counts { units } else { 0 }
+    }
+
+    /// Adds usage whatever the room. False if its time has passed out of the counter.
+    pub fn add(&mut self, limit: &Limit, now: Micros, Usage { units, stamp }: Usage) -> bool {
         let Stamp(stamp) = stamp;
-        match self.advance(limit, now) {
-            State::Bucket(bucket) => bucket.whole += units,
-            State::Fixed(window) => {
-                if stamp >= window.ends {
-                    window.count += units;
-                }
-            }
-            State::Sliding(counter) => {
-                if let Some(count) = counter.count_of(limit, stamp) {
-                    *count += units;
-                }
-            }
+        let count = match self.advance(limit, now) {
+            State::Bucket(bucket) => (stamp >= bucket.at).then_some(&mut bucket.whole),
+            State::Fixed(window) => (stamp >= window.ends).then_some(&mut window.count),
+            State::Sliding(counter) => counter.count_of(limit, stamp),
             State::Log(log) => {
                 let at = stamp.min(now);
-                if at + limit.period.micros() > now {
+                let counts = at + limit.period.micros() > now;
+                if counts {
                     log.add(at, units);
                 }
+                return counts;
             }
-        }
+            State::Ban(_) => None,
+        };
+        count.map(|count| *count += units).is_some()
     }
 
     /// Takes from the current window, or from the newest entries, and stops at zero.
@@ -139,6 +152,17 @@ impl Counter {
             State::Fixed(window) => window.count = window.count.saturating_sub(units),
             State::Sliding(counter) => counter.current = counter.current.saturating_sub(units),
             State::Log(log) => log.refund(units),
+            State::Ban(_) => {}
+        }
+    }
+
+    /// Returns units whose time is not known. A log gives up its oldest, so that none leaves early.
+    pub fn release(&mut self, limit: &Limit, now: Micros, units: u64) {
+        match self.advance(limit, now) {
+            State::Log(log) => log.drop_oldest(units),
+            State::Bucket(_) | State::Fixed(_) | State::Sliding(_) | State::Ban(_) => {
+                self.refund(limit, now, units)
+            }
         }
     }
 
@@ -149,6 +173,7 @@ impl Counter {
             State::Fixed(window) => window.give_back(units, charged.fixed_window()),
             State::Sliding(counter) => counter.give_back(limit, units, charged.sliding_counter()),
             State::Log(log) => log.give_back(units, charged.log().newest),
+            State::Ban(_) => {}
         }
     }
 
@@ -159,6 +184,7 @@ impl Counter {
             State::Fixed(window) => *window = window.advanced(limit, now),
             State::Sliding(counter) => *counter = counter.advanced(limit, now),
             State::Log(log) => log.advance(limit, now),
+            State::Ban(conduct) => *conduct = conduct.advanced(limit, now),
         }
         &mut self.0
     }
@@ -188,6 +214,7 @@ impl Counter {
                 .newest_first()
                 .map(|(at, units)| piece(units, at))
                 .collect::<SmallVec<[Usage; 2]>>(),
+            State::Ban(_) => SmallVec::new(),
         };
         let mut wanted = at_most;
         pieces.retain(|piece| {
@@ -215,7 +242,9 @@ impl Counter {
         match self.view(limit, now, u64::MAX) {
             View::Fixed(window) => window.ends,
             View::Sliding(counter) => counter.starts + period,
-            View::Bucket(_) | View::Log(_) => now + period.max(self.empty_after(limit, now)),
+            View::Bucket(_) | View::Log(_) | View::Ban(_) => {
+                now + period.max(self.empty_after(limit, now))
+            }
         }
     }
 
@@ -223,7 +252,7 @@ impl Counter {
     pub fn heap_bytes(&self) -> usize {
         match &self.0 {
             State::Log(log) => log.heap_bytes(),
-            State::Bucket(_) | State::Fixed(_) | State::Sliding(_) => 0,
+            State::Bucket(_) | State::Fixed(_) | State::Sliding(_) | State::Ban(_) => 0,
         }
     }
 }

@@ -1,6 +1,7 @@
 //! What a rule allows.
 
 use std::fmt;
+use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -31,9 +32,16 @@ pub enum Algorithm {
     SlidingWindowLog = 5,
     /// This window's count plus a fading share of the last one's.
     SlidingWindowCounter = 6,
+    /// So many requests at once. It is a log whose entries leave by their receipts.
+    #[serde(skip)]
+    Concurrent = 7,
+    /// The refusals by another limit, and the ban that they lead to.
+    #[serde(skip)]
+    Ban = 8,
 }
 
 impl Algorithm {
+    /// Those that a rate can have.
     pub const ALL: [Self; 6] = [
         Self::Gcra,
         Self::TokenBucket,
@@ -51,6 +59,8 @@ impl Algorithm {
             Self::FixedWindow => "fixed_window",
             Self::SlidingWindowLog => "sliding_window_log",
             Self::SlidingWindowCounter => "sliding_window_counter",
+            Self::Concurrent => "concurrent",
+            Self::Ban => "ban",
         }
     }
 
@@ -58,8 +68,17 @@ impl Algorithm {
     pub fn is_bucket(self) -> bool {
         match self {
             Self::Gcra | Self::TokenBucket | Self::LeakyBucket => true,
-            Self::FixedWindow | Self::SlidingWindowLog | Self::SlidingWindowCounter => false,
+            Self::FixedWindow
+            | Self::SlidingWindowLog
+            | Self::SlidingWindowCounter
+            | Self::Concurrent
+            | Self::Ban => false,
         }
+    }
+
+    /// Whether it keeps the time of each request.
+    pub(crate) fn is_log(self) -> bool {
+        matches!(self, Self::SlidingWindowLog | Self::Concurrent)
     }
 }
 
@@ -78,6 +97,8 @@ pub struct Limit {
     pub period: Period,
     /// Set for a fixed window that follows the calendar instead of the Unix epoch.
     pub calendar: Option<Calendar>,
+    /// Only a ban has these.
+    pub ban_times: Option<Arc<BanTimes>>,
 }
 
 impl Limit {
@@ -88,6 +109,16 @@ impl Limit {
             capacity: count,
             period,
             calendar: None,
+            ban_times: None,
+        }
+    }
+
+    /// A ban after so many refusals within one period.
+    pub fn ban(after: u64, period: Period, times: BanTimes) -> Self {
+        Self {
+            capacity: 1,
+            ban_times: Some(Arc::new(times)),
+            ..Self::new(Algorithm::Ban, after, period)
         }
     }
 
@@ -119,10 +150,12 @@ impl Limit {
     /// The most that a counter records.
     ///
     /// A fixed window's debt ends with the window, so only the arithmetic bounds it. Any other debt
-    /// stops at one period's limit, so that it ends too.
+    /// stops at one period's limit, so that it ends too. Requests at once are bounded by their memory.
     pub(crate) fn ceiling(&self) -> u64 {
         match self.algorithm {
             Algorithm::FixedWindow => 2 * MAX_COUNT,
+            Algorithm::Concurrent => 2 * MAX_LOG_COUNT,
+            Algorithm::Ban => 0,
             Algorithm::Gcra
             | Algorithm::TokenBucket
             | Algorithm::LeakyBucket
@@ -134,11 +167,17 @@ impl Limit {
 
 impl fmt::Display for Limit {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            formatter,
-            "{} per {}, {}",
-            self.count, self.period, self.algorithm
-        )?;
+        let Self { count, period, .. } = self;
+        if let Some(times) = &self.ban_times {
+            return write!(
+                formatter,
+                "after {count} refused within {period}, bans for {times}"
+            );
+        }
+        if self.algorithm == Algorithm::Concurrent {
+            return write!(formatter, "{count} at once, each for at most {period}");
+        }
+        write!(formatter, "{count} per {period}, {}", self.algorithm)?;
         if self.algorithm.is_bucket() {
             write!(formatter, ", burst {}", self.capacity)?;
         }
@@ -146,5 +185,25 @@ impl fmt::Display for Limit {
             Some(calendar) => write!(formatter, ", by the calendar in {}", calendar.zone_name()),
             None => Ok(()),
         }
+    }
+}
+
+/// How long bans last.
+#[derive(Clone, Debug, PartialEq)]
+pub struct BanTimes {
+    /// The first ban lasts the first of these, and so on. The last repeats.
+    pub lengths: Vec<Period>,
+    /// After so long without a ban, the next one is a first one again.
+    pub forget_after: Period,
+}
+
+impl fmt::Display for BanTimes {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let lengths: Vec<_> = self.lengths.iter().map(Period::to_string).collect();
+        write!(formatter, "{}", lengths.join(", then "))?;
+        if lengths.len() > 1 {
+            write!(formatter, ", afresh after {}", self.forget_after)?;
+        }
+        Ok(())
     }
 }

@@ -1,14 +1,15 @@
-//! The arithmetic of the six algorithms: exact, in integers, with no clock and no I/O.
+//! The arithmetic of the algorithms: exact, in integers, with no clock and no I/O.
 //!
 //! Each algorithm keeps track of how much is in use. Usage only falls while nobody calls, and a
 //! clock that steps back freezes it. `store/redis/lua` repeats the part that changes a counter;
 //! waits are worked out only here.
 
 mod admission;
+mod ban;
 mod bucket;
+mod claim;
 mod counter;
 mod fixed_window;
-
 mod limit;
 mod period;
 mod sliding_counter;
@@ -18,9 +19,11 @@ mod terms;
 mod wide;
 
 pub(crate) use admission::{Admission, Vote};
+
+pub(crate) use claim::{Claim, Effect};
 pub use counter::Counter;
 pub(crate) use counter::Usage;
-pub use limit::{Algorithm, Limit, MAX_COUNT, MAX_LOG_COUNT};
+pub use limit::{Algorithm, BanTimes, Limit, MAX_COUNT, MAX_LOG_COUNT};
 pub use period::{Calendar, Period, Unit};
 pub(crate) use snapshot::Snapshot;
 pub use terms::{Action, Stamp, Terms};

@@ -130,6 +130,15 @@ impl SlidingLog {
         self.entries[newest].total = total;
     }
 
+    /// Removes the oldest units.
+    pub(super) fn drop_oldest(&mut self, units: u64) {
+        self.base = self.total().min(self.base + units);
+        let emptied = self
+            .entries
+            .partition_point(|entry| entry.total <= self.base);
+        self.entries.drain(..emptied);
+    }
+
     /// Removes units only from the entry made at `at`.
     pub(super) fn give_back(&mut self, units: u64, at: Micros) {
         let Ok(index) = self.entries.binary_search_by_key(&at, |entry| entry.at) else {

@@ -1,5 +1,6 @@
 //! A counter at one moment, and the questions that it can answer.
 
+use super::ban::Conduct;
 use super::bucket::Bucket;
 use super::fixed_window::FixedWindow;
 use super::limit::{Algorithm, Limit};
@@ -18,6 +19,7 @@ pub(super) enum View {
     Fixed(FixedWindow),
     Sliding(SlidingCounter),
     Log(LogSummary),
+    Ban(Conduct),
 }
 
 impl View {
@@ -27,6 +29,7 @@ impl View {
             Self::Fixed(window) => [window.count, 0, window.ends],
             Self::Sliding(counter) => [counter.current, counter.previous, counter.starts],
             Self::Log(log) => [log.held, log.blocking, log.newest],
+            Self::Ban(conduct) => conduct.numbers(),
         })
     }
 
@@ -36,6 +39,7 @@ impl View {
             Self::Fixed(window) => window.count,
             Self::Sliding(counter) => counter.held(limit, now),
             Self::Log(log) => log.held,
+            Self::Ban(conduct) => conduct.is_banned(now).into(),
         }
     }
 }
@@ -69,6 +73,10 @@ impl Snapshot {
         }
     }
 
+    pub(crate) fn conduct(self) -> Conduct {
+        Conduct::from_numbers(self.0)
+    }
+
     /// The counter as it will be at `now`, if nobody calls until then.
     pub(super) fn view(self, limit: &Limit, now: Micros) -> View {
         match limit.algorithm {
@@ -79,7 +87,8 @@ impl Snapshot {
             Algorithm::SlidingWindowCounter => {
                 View::Sliding(self.sliding_counter().advanced(limit, now))
             }
-            Algorithm::SlidingWindowLog => View::Log(self.log()),
+            Algorithm::SlidingWindowLog | Algorithm::Concurrent => View::Log(self.log()),
+            Algorithm::Ban => View::Ban(self.conduct().advanced(limit, now)),
         }
     }
 
@@ -93,9 +102,9 @@ impl Snapshot {
         let period = limit.period.micros() as f64;
         match self.view(limit, now) {
             View::Bucket(bucket) => bucket.whole as f64 + bucket.parts as f64 / period,
-            View::Sliding(counter) => counter.held(limit, now) as f64,
-            View::Fixed(window) => window.count as f64,
-            View::Log(log) => log.held as f64,
+            view @ (View::Fixed(_) | View::Sliding(_) | View::Log(_) | View::Ban(_)) => {
+                view.held(limit, now) as f64
+            }
         }
     }
 
@@ -109,11 +118,19 @@ impl Snapshot {
         self.wait_for(limit, now, 0)
     }
 
+    /// The wait until a store can forget the counter.
+    pub(crate) fn lasts(self, limit: &Limit, now: Micros) -> Micros {
+        if limit.algorithm == Algorithm::Ban {
+            return self.conduct().clear_at(limit).saturating_sub(now);
+        }
+        self.reset_after(limit, now)
+    }
+
     /// `None` unless the limit is a fixed window.
     pub(crate) fn rest_of_window(self, limit: &Limit, now: Micros) -> Option<Micros> {
         match self.view(limit, now) {
             View::Fixed(window) => Some(window.ends - now),
-            View::Bucket(_) | View::Sliding(_) | View::Log(_) => None,
+            View::Bucket(_) | View::Sliding(_) | View::Log(_) | View::Ban(_) => None,
         }
     }
 
@@ -128,6 +145,7 @@ impl Snapshot {
             View::Fixed(window) => window.ends,
             View::Sliding(counter) => counter.falls_at(limit, level),
             View::Log(log) => log.falls_at(limit, level),
+            View::Ban(conduct) => conduct.banned_until,
         };
         falls_at.saturating_sub(now)
     }

@@ -1,8 +1,13 @@
 //! What one request asks of one counter, apart from which counter it is.
 
+use super::bucket::Bucket;
+use super::fixed_window::FixedWindow;
 use super::limit::{Algorithm, Limit, MAX_COUNT};
 use super::snapshot::Snapshot;
-use crate::model::clock::Micros;
+use crate::model::clock::{Micros, SECOND};
+
+/// Nobody knows when a request will end and free its place, so a caller is told to try this soon.
+const RETRY_FOR_A_PLACE: Micros = SECOND;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
@@ -14,16 +19,60 @@ pub enum Action {
     GiveBack(Snapshot),
     /// Adds a cost that was admitted or reported without the store, whatever the room.
     Record(Stamp),
+    /// Puts the cost in the place of a claim, unless that is settled already.
+    Settle {
+        /// What the claim asked for. A cost beyond it is added at the time of the stamp.
+        estimate: u64,
+        stamp: Stamp,
+        /// The claim was made without the store, so it may still be on its way there.
+        leaves_a_mark: bool,
+        /// The claim's units still count. Only a replica that lacks the store needs to be told.
+        is_current: bool,
+    },
+    /// Checks a ban, and counts a strike if the charge before it does not fit.
+    Strike,
+    /// Tells a ban how its caller has fared without the store.
+    Merge(Snapshot),
 }
 
-/// Says which time usage belongs to: a fixed window's end, a sliding counter's window's start, or
-/// the time of a log's entry. A bucket has no use for it.
+/// Says which time usage belongs to: a fixed window's end, a sliding counter's window's start, the
+/// time of a log's entry, or when it is sure to have drained from a bucket.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stamp(pub Micros);
 
 impl Stamp {
     /// A time that has not come yet counts as the present.
     pub const NOW: Self = Self(Micros::MAX);
+
+    /// For usage that came about at this time.
+    pub fn of(limit: &Limit, at: Micros) -> Self {
+        let period = limit.period.micros();
+        match limit.algorithm {
+            Algorithm::Gcra | Algorithm::TokenBucket | Algorithm::LeakyBucket => {
+                let full = Bucket {
+                    whole: limit.capacity,
+                    parts: 0,
+                    at,
+                };
+                Self(at.saturating_add(full.time_to(limit, 0)))
+            }
+            Algorithm::FixedWindow => Self(FixedWindow::default().advanced(limit, at).ends),
+            Algorithm::SlidingWindowCounter => Self(at - at % period),
+            Algorithm::SlidingWindowLog | Algorithm::Concurrent | Algorithm::Ban => Self(at),
+        }
+    }
+
+    /// Whether usage with this stamp may still count in full.
+    pub(crate) fn is_current(self, limit: &Limit, now: Micros) -> bool {
+        let ends_with_stamp =
+            limit.algorithm.is_bucket() || limit.algorithm == Algorithm::FixedWindow;
+        let after_stamp = if ends_with_stamp {
+            0
+        } else {
+            limit.period.micros()
+        };
+        now < self.0.saturating_add(after_stamp)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -35,10 +84,12 @@ pub struct Terms {
     pub ahead: u64,
     /// The cost is recorded even if the request is refused.
     pub always: bool,
-    /// The limit has `cost: asked`. It chooses the number to read in a value that has two.
+    /// The limit's costs are no reports. That chooses the number to read in a value that has two.
     pub asked: bool,
     /// The longest that the request can wait for its turn in a leaky bucket.
     pub max_delay: Option<Micros>,
+    /// How long the claim is kept that these terms make or settle. It is 0 if they have none.
+    pub claim_lasts: Micros,
 }
 
 impl Terms {
@@ -54,6 +105,7 @@ impl Terms {
             always: false,
             asked: false,
             max_delay: None,
+            claim_lasts: 0,
         }
     }
 
@@ -72,17 +124,22 @@ impl Terms {
     }
 
     pub fn needs_room(&self) -> bool {
-        self.action == Action::Spend
+        matches!(self.action, Action::Spend | Action::Strike)
+    }
+
+    /// A claim matters even if it is for nothing, since a true cost can take its place.
+    fn matters(&self) -> bool {
+        self.cost > 0 || self.claim_lasts > 0 || matches!(self.action, Action::Merge(_))
     }
 
     /// Whether the counter changes even if the request is refused.
     pub fn must_record(&self) -> bool {
-        self.cost > 0 && (self.always || !self.needs_room())
+        (self.always || !self.needs_room()) && self.matters()
     }
 
     /// Whether the counter changes, given whether the terms are spent.
     pub fn takes_effect(&self, spent: bool) -> bool {
-        (spent && self.cost > 0) || self.must_record()
+        (spent && self.matters()) || self.must_record()
     }
 
     pub fn takes_a_turn(&self) -> bool {
@@ -104,6 +161,9 @@ impl Terms {
             return self.limit.period.micros();
         };
         let until_room = counter.wait_for(&self.limit, now, level);
+        if self.limit.algorithm == Algorithm::Concurrent {
+            return until_room.min(RETRY_FOR_A_PLACE);
+        }
         until_room.max(self.turn_overdue_by(counter, now))
     }
 

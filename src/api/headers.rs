@@ -28,6 +28,38 @@ pub(super) fn response_headers(verdict: &Verdict, settings: &ResponseSettings) -
     let Some(headline) = verdict.headline() else {
         return Vec::new();
     };
+    let mut headers = by_settings(headline, verdict, settings);
+    for own in named_by_limits(verdict) {
+        headers.retain(|usual| !usual.key.eq_ignore_ascii_case(&own.key));
+        headers.push(own);
+    }
+    headers
+}
+
+/// The headers that limits name for themselves. Where several name the same, the tightest is shown.
+fn named_by_limits(verdict: &Verdict) -> Vec<Header> {
+    let mut shown: Vec<(&Standing, Header)> = Vec::new();
+    for standing in verdict.enforced_standings() {
+        let Some(names) = &standing.headers else {
+            continue;
+        };
+        let names = [&names.limit, &names.remaining, &names.reset];
+        for (name, number) in names.into_iter().zip(numbers(standing)) {
+            let Some(name) = name else { continue };
+            match shown
+                .iter_mut()
+                .find(|(_, header)| header.key.eq_ignore_ascii_case(name))
+            {
+                Some((other, _)) if !standing.is_tighter_than(other) => {}
+                Some(looser) => *looser = (standing, Header::new(name, number)),
+                None => shown.push((standing, Header::new(name, number))),
+            }
+        }
+    }
+    shown.into_iter().map(|(_, header)| header).collect()
+}
+
+fn by_settings(headline: &Standing, verdict: &Verdict, settings: &ResponseSettings) -> Vec<Header> {
     let mut headers = Vec::new();
     if settings.per_unit_headers {
         headers = per_unit(verdict);
@@ -65,11 +97,17 @@ pub(super) fn request_headers(verdict: &Verdict, settings: &RequestHeaders) -> V
     }
 }
 
-fn separate(standing: &Standing, [limit, remaining, reset]: [&String; 3]) -> [Header; 3] {
+fn separate(standing: &Standing, names: [&String; 3]) -> [Header; 3] {
+    let numbers = numbers(standing);
+    std::array::from_fn(|index| Header::new(names[index], numbers[index]))
+}
+
+/// The limit, what remains, and the seconds until the reset.
+fn numbers(standing: &Standing) -> [u64; 3] {
     [
-        Header::new(limit, standing.limit.capacity),
-        Header::new(remaining, standing.remaining),
-        Header::new(reset, whole_seconds(standing.reset_after)),
+        standing.limit.capacity,
+        standing.remaining,
+        whole_seconds(standing.reset_after),
     ]
 }
 
@@ -89,7 +127,10 @@ fn ietf(headline: &Standing, verdict: &Verdict) -> [Header; 2] {
         };
         by_name.iter().map(item).collect::<Vec<_>>().join(", ")
     };
-    let policies = list(|Standing { limit, .. }| {
+    let policies = list(|standing @ Standing { limit, .. }| {
+        if standing.is_concurrent() {
+            return format!("q={};qu=\"concurrent-requests\"", limit.count);
+        }
         format!(
             "q={};w={}",
             limit.count,
@@ -97,6 +138,9 @@ fn ietf(headline: &Standing, verdict: &Verdict) -> [Header; 2] {
         )
     });
     let standings = list(|standing| {
+        if standing.is_concurrent() && !standing.exhausted {
+            return format!("r={}", standing.remaining);
+        }
         format!(
             "r={};t={}",
             standing.remaining,
@@ -109,11 +153,13 @@ fn ietf(headline: &Standing, verdict: &Verdict) -> [Header; 2] {
     ]
 }
 
-fn ietf_name(Standing { name, limit, .. }: &Standing) -> String {
-    if name.is_empty() {
-        format!("{}-per-{}", limit.count, limit.period)
-    } else {
+fn ietf_name(standing @ Standing { name, limit, .. }: &Standing) -> String {
+    if !name.is_empty() {
         field_string(name)
+    } else if standing.is_concurrent() {
+        format!("{}-at-once", limit.count)
+    } else {
+        format!("{}-per-{}", limit.count, limit.period)
     }
 }
 
@@ -121,7 +167,9 @@ fn ietf_name(Standing { name, limit, .. }: &Standing) -> String {
 fn per_unit(verdict: &Verdict) -> Vec<Header> {
     let mut by_unit = IndexMap::new();
     for standing in verdict.enforced_standings() {
-        if let Some((1, unit)) = standing.limit.period.in_units() {
+        if let Some((1, unit)) = standing.limit.period.in_units()
+            && !standing.is_concurrent()
+        {
             let shown = by_unit.entry(unit.name()).or_insert(standing);
             if standing.remaining < shown.remaining {
                 *shown = standing;

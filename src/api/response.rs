@@ -10,7 +10,7 @@ use super::echo::echo;
 use super::headers::{Header, request_headers, response_headers};
 use super::settings::{MetadataStyle, ResponseSettings};
 use crate::algorithm::{Period, Unit};
-use crate::limiter::{Request, Standing, Status, Verdict};
+use crate::limiter::{Receipt, Request, Standing, Status, Verdict};
 use crate::model::Role;
 use crate::model::clock::whole_seconds;
 
@@ -26,6 +26,9 @@ pub struct Response {
     pub request_headers_to_add: Vec<Header>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dynamic_metadata: Option<Map<String, Value>>,
+    /// The receipts whose places must be freed if the client never gets this.
+    #[serde(skip)]
+    pub places: Vec<(String, Receipt)>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
@@ -83,7 +86,20 @@ impl Response {
         if let Some(of_rules) = verdict.metadata {
             metadata.insert("metadata".to_owned(), of_rules.into());
         }
-        let sends_metadata = !metadata.is_empty() && settings.metadata != MetadataStyle::None;
+        if let Some(rule) = verdict.shadow_refused_by {
+            metadata.insert("shadow_refused_by".to_owned(), rule.into());
+        }
+        if settings.metadata == MetadataStyle::None {
+            metadata.clear();
+        }
+        let mut receipts = verdict.receipts;
+        if !receipts.is_empty() {
+            let texts = receipts
+                .iter()
+                .map(|(key, receipt)| (key.clone(), receipt.to_text()));
+            metadata.insert("receipts".to_owned(), texts.collect());
+            receipts.retain(|(_, receipt)| receipt.holds_a_place());
+        }
         Self {
             overall_code,
             statuses: verdict
@@ -93,7 +109,8 @@ impl Response {
                 .collect(),
             response_headers_to_add,
             request_headers_to_add,
-            dynamic_metadata: sends_metadata.then_some(metadata),
+            dynamic_metadata: (!metadata.is_empty()).then_some(metadata),
+            places: receipts,
         }
     }
 }
@@ -128,7 +145,8 @@ impl DescriptorStatus {
     }
 
     fn of_standing(standing: Standing) -> Self {
-        let (unit, unit_multiplier) = in_units(Some(standing.limit.period));
+        let period = (!standing.is_concurrent()).then_some(standing.limit.period);
+        let (unit, unit_multiplier) = in_units(period);
         Self {
             code: Code::of(standing.exhausted && standing.role != Role::Shadow),
             current_limit: Some(CurrentLimit {

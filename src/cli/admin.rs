@@ -93,11 +93,6 @@ impl AdminArgs {
 
     fn show(&self, heading: &str, counters: &Counters) -> Result<()> {
         let row = |counter: &CounterView| {
-            let state = match (counter.retry_after_seconds > 0.0, counter.shadow) {
-                (false, _) => "open".to_owned(),
-                (true, false) => format!("blocked for {}", wait(counter.retry_after_seconds)),
-                (true, true) => "over, but in shadow mode".to_owned(),
-            };
             let (rule, used) = (
                 printable(&counter.rule, 200),
                 format!("{} of {}", counter.used, counter.capacity),
@@ -107,7 +102,7 @@ impl AdminArgs {
                 counter.limit.clone(),
                 used,
                 wait(counter.reset_after_seconds),
-                state,
+                state(counter),
             ]
         };
         match self.format {
@@ -118,6 +113,24 @@ impl AdminArgs {
                     counters.counters.iter().map(row),
                 )),
         }
+    }
+}
+
+fn state(counter: &CounterView) -> String {
+    let ban = counter.ban.as_ref();
+    let is_banned = ban.is_some_and(|ban| ban.ends_after_seconds > 0.0);
+    let word = if is_banned { "banned" } else { "blocked" };
+    let state = match (counter.retry_after_seconds > 0.0, counter.shadow) {
+        (false, _) => "open".to_owned(),
+        (true, false) => format!("{word} for {}", wait(counter.retry_after_seconds)),
+        (true, true) => "over, but in shadow mode".to_owned(),
+    };
+    match ban.filter(|ban| ban.strikes > 0) {
+        Some(ban) => format!(
+            "{state}; {} of {} refusals toward a ban",
+            ban.strikes, ban.after
+        ),
+        None => state,
     }
 }
 

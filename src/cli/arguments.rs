@@ -68,6 +68,7 @@ impl clap::ValueEnum for Algorithm {
             Self::SlidingWindowCounter => {
                 "This window's count plus a fading share of the last one's"
             }
+            Self::Concurrent | Self::Ban => return None,
         };
         Some(PossibleValue::new(self.name()).help(help))
     }

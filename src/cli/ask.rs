@@ -8,6 +8,7 @@ use anyhow::{Context, Result, anyhow};
 use super::arguments::{TlsArgs, duration};
 use super::descriptor::{DescriptorArgs, descriptor};
 use super::output::{self, Format, exit_code, say, table};
+use crate::algorithm::Unit;
 use crate::api::grpc::proto::{RateLimitRequest, RateLimitServiceClient};
 use crate::api::{Code, DescriptorStatus, Response};
 use crate::limiter::{Descriptor, Request};
@@ -20,7 +21,8 @@ use crate::net::{self, Address, Target};
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   penstock ask demo user=alice
-  penstock ask shop tenant=acme path=/orders --also remote_address=203.0.113.7 --cost 5")]
+  penstock ask shop tenant=acme path=/orders --also remote_address=203.0.113.7 --cost 5
+  penstock ask shop penstock.receipt=TEXT --cost 120")]
 pub(super) struct Ask {
     #[command(flatten)]
     subject: DescriptorArgs,
@@ -111,13 +113,15 @@ fn describe(response: &Response) -> String {
                 String::new(),
             ];
         };
-        let unit = limit.unit.map_or("unknown", |unit| unit.name()).to_owned();
-        let period = limit
-            .unit_multiplier
-            .map_or(unit.clone(), |multiplier| format!("{multiplier} {unit}s"));
+        // Envoy's API has no unit for requests at once, or for a fraction of a second.
+        let period = match (limit.unit.map(Unit::name), limit.unit_multiplier) {
+            (None, _) => String::new(),
+            (Some(unit), None) => format!(" per {unit}"),
+            (Some(unit), Some(multiplier)) => format!(" per {multiplier} {unit}s"),
+        };
         let reset = output::wait(status.duration_until_reset.unwrap_or_default().into());
         let (described, name) = (
-            format!("{} per {period}", limit.requests_per_unit),
+            format!("{}{period}", limit.requests_per_unit),
             printable(&limit.name, 128),
         );
         [
@@ -137,6 +141,14 @@ fn describe(response: &Response) -> String {
         .response_headers_to_add
         .iter()
         .map(|header| printable(format!("{}: {}", header.key, header.value), 400));
-    let lines = std::iter::once(response.overall_code.name().to_owned()).chain(headers);
+    let metadata = response.dynamic_metadata.as_ref();
+    let receipts = metadata.and_then(|metadata| metadata.get("receipts")?.as_object());
+    let receipts = receipts.into_iter().flatten().map(|(key, text)| {
+        let line = format!("Receipt for {key}: {}", text.as_str().unwrap_or_default());
+        printable(line, usize::MAX)
+    });
+    let lines = std::iter::once(response.overall_code.name().to_owned())
+        .chain(headers)
+        .chain(receipts);
     format!("{}\n\n{statuses}", lines.collect::<Vec<_>>().join("\n"))
 }

@@ -143,7 +143,7 @@ impl Frame<'_> {
                 .collect();
             [
                 text(&caller.domain),
-                text(&caller.rule),
+                text(&caller.rule) + if caller.shadow { " (shadow)" } else { "" },
                 caller.refusals.to_string(),
                 printable(entries.join(" "), 4_000),
             ]

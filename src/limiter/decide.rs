@@ -8,9 +8,11 @@ use tokio::time::{Instant, sleep};
 use super::decision::Decision;
 use super::engine::{Engine, InForce};
 use super::holds::Place;
-use super::meters::CallResult;
+use super::meters::{CallResult, ReceiptResult};
 use super::plan::Plan;
+use super::receipt::Receipt;
 use super::request::Request;
+use super::settlement::Settlement;
 use super::timeouts::Timing;
 use super::verdict::{Queue, Refusal, Undecided, Verdict};
 use crate::algorithm::{Action, Terms};
@@ -61,20 +63,30 @@ impl Limiter {
             return Ok(self.refuse_oversized());
         }
         let settings = &self.engine.settings;
+        let patience = timing.patience();
+        let deadline = timing.arrived
+            + patience.map_or(settings.store_timeout, |patience| {
+                patience.min(settings.store_timeout)
+            });
+        // The boxes keep rare work out of every call's future.
+        if request.has_receipts() {
+            Box::pin(self.take_receipts(request, deadline)).await;
+        }
         let in_force = self.engine.in_force.load();
         if in_force.policy.is_pending() {
             self.count_call(CallResult::NoPolicy);
             return Err(Undecided::NoPolicy);
         }
 
-        let patience = timing.patience();
         let mut plan = Plan::new(&in_force.policy, request, settings.quota_mode);
         plan.excuse_unenforced(settings.shadow_mode);
         let _place = self.allow_hold(&mut plan, patience);
-        let patience = patience.unwrap_or(Duration::MAX);
-        let deadline = timing.arrived + patience.min(settings.store_timeout);
         let readings = self.store.decide(&plan.charges, deadline).await;
-        let mut verdict = self.conclude(&in_force, &plan, &readings)?;
+        let Some(mut verdict) = self.conclude(&in_force, &plan, &readings) else {
+            let receipts = Decision::new(&plan, &readings, false).receipts();
+            Box::pin(self.withdraw(receipts, None, Instant::now())).await;
+            return Err(Undecided::StoreFailed);
+        };
         let elapsed = timing.arrived.elapsed();
         self.engine.meters.decision_seconds.record(elapsed);
         let longest_queue = || Decision::new(&plan, &readings, false).longest_queue();
@@ -86,8 +98,8 @@ impl Limiter {
         let refunds = refunds(&plan.charges, &readings);
         drop(plan);
         drop(in_force);
-        let delay = Duration::from_micros(verdict.delay).min(patience.saturating_sub(elapsed));
-        // The box keeps this rare work out of every call's future.
+        let time_left = patience.unwrap_or(Duration::MAX).saturating_sub(elapsed);
+        let delay = Duration::from_micros(verdict.delay).min(time_left);
         Box::pin(self.hold(hold(delay), delay, &mut verdict, queue, refunds)).await;
         Ok(verdict)
     }
@@ -112,15 +124,48 @@ impl Limiter {
         verdict.refuse_for_stopping(queue, micros(turn - Instant::now()).max(1));
         // With no time left they go on their tabs, which are settled before the exit.
         self.store.decide(&refunds, Instant::now()).await;
+        let receipts = std::mem::take(&mut verdict.receipts);
+        self.withdraw(receipts, Some(0), Instant::now()).await;
     }
 
-    /// Counts what became of a call, and gives its verdict.
-    fn conclude(
+    /// Settles the receipts that a call has brought back.
+    async fn take_receipts(&self, request: &Request, deadline: Instant) {
+        let settlement = Settlement::of(request, self.engine.clock.now());
+        let charges = Charges::from(settlement.charges.clone());
+        let readings = self.store.decide(&charges, deadline).await;
+        for result in settlement.results(&readings) {
+            self.engine.meters.count_receipts(result, 1);
+        }
+    }
+
+    /// Frees the places of a request whose client did not get its receipts. Its reservations stay
+    /// spent, since a proxy lets such a request through.
+    pub async fn free_places(&self, receipts: Vec<(String, Receipt)>) {
+        self.engine
+            .meters
+            .count_receipts(ReceiptResult::Undelivered, receipts.len());
+        let deadline = Instant::now() + self.engine.settings.store_timeout;
+        self.withdraw(receipts, None, deadline).await;
+    }
+
+    /// Settles receipts that nobody else will bring back.
+    async fn withdraw(
         &self,
-        in_force: &InForce,
-        plan: &Plan,
-        readings: &[Reading],
-    ) -> Result<Verdict, Undecided> {
+        receipts: Vec<(String, Receipt)>,
+        cost: Option<u64>,
+        deadline: Instant,
+    ) {
+        let mut settlement = Settlement::default();
+        for (_, receipt) in &receipts {
+            settlement.add(receipt, cost, self.engine.clock.now());
+        }
+        self.store
+            .decide(&settlement.charges.into(), deadline)
+            .await;
+    }
+
+    /// Counts what became of a call, and gives its verdict. `None` if a failure mode fails the call.
+    fn conclude(&self, in_force: &InForce, plan: &Plan, readings: &[Reading]) -> Option<Verdict> {
         let shadow_mode = self.engine.settings.shadow_mode;
         let decision = Decision::new(plan, readings, shadow_mode);
         if readings
@@ -133,21 +178,30 @@ impl Limiter {
             // Envoy lets a failed call through, so a refusal that is certain comes first.
             if wants_error && decision.is_admitted() {
                 self.count_call(CallResult::Error);
-                return Err(Undecided::StoreFailed);
+                return None;
             }
         }
         self.count_call(CallResult::of(decision.is_admitted(), shadow_mode));
         in_force.tallies.count(&decision, &self.engine.clock);
-        Ok(decision.verdict())
+        let verdict = decision.verdict();
+        if !verdict.receipts.is_empty() {
+            self.engine
+                .meters
+                .count_receipts(ReceiptResult::Issued, verdict.receipts.len());
+        }
+        Some(verdict)
     }
 
     /// Leaves a request undecided, because its client has stopped waiting or is about to.
     ///
-    /// A cost that is recorded whatever the verdict is recorded now too.
+    /// Its receipts are settled all the same, and so is a cost that is recorded whatever the verdict.
     pub async fn shed(&self, request: &Request) -> Undecided {
         self.count_call(CallResult::Shed);
         if request.descriptors.len() > Request::MAX_DESCRIPTORS {
             return Undecided::Shed;
+        }
+        if request.has_receipts() {
+            Box::pin(self.take_receipts(request, Instant::now())).await;
         }
         let in_force = self.engine.in_force.load();
         let plan = Plan::new(&in_force.policy, request, self.engine.settings.quota_mode);
@@ -203,7 +257,7 @@ fn refunds(charges: &[Charge], readings: &[Reading]) -> Charges {
         let terms = &charge.terms;
         let is_returned =
             reading.spent && terms.cost > 0 && !terms.must_record() && !terms.takes_a_turn();
-        is_returned.then(|| Charge {
+        (is_returned && charge.claim.is_none()).then(|| Charge {
             terms: Terms {
                 action: Action::Refund,
                 ..terms.clone()

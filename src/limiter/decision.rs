@@ -6,11 +6,13 @@ use std::ops::Range;
 use serde_json::{Map, Value};
 
 use super::plan::{Match, Origin, Plan};
+use super::receipt::{Receipt, ReceiptItem};
 use super::request::Descriptor;
 use super::verdict::{Queue, Refusal, Standing, Status, Verdict};
 use crate::algorithm::Admission;
 use crate::model::Role;
 use crate::model::clock::Micros;
+use crate::policy::Rule;
 use crate::store::{Charge, Reading};
 
 /// A plan with a reading for each charge. A client gets its verdict; metrics and replays count its
@@ -31,6 +33,10 @@ pub(crate) struct Decided<'a, 'p> {
     pub matched: &'a Match<'p>,
     pub reading: &'a Reading,
     pub outcome: Outcome,
+    /// Its limit had room, and its caller was not banned.
+    pub fits: bool,
+    /// Its refusal has just begun a ban.
+    pub begins_a_ban: bool,
 }
 
 /// What became of one charge, as the `outcome` label of the metrics tells it.
@@ -75,19 +81,66 @@ impl<'a, 'p> Decision<'a, 'p> {
         self.admission.admitted
     }
 
+    /// The charges of the limits. A ban's counts as a part of its limit's.
     pub(crate) fn charges(&self) -> impl Iterator<Item = Decided<'a, 'p>> {
         let plan = self.plan;
-        plan.charges
-            .iter()
-            .enumerate()
-            .map(move |(index, charge)| Decided {
-                charge,
-                origin: plan.origins[index],
-                descriptor: &plan.request.descriptors[plan.origins[index].descriptor],
-                matched: &plan.matches[plan.origins[index].descriptor],
-                reading: &self.readings[index],
-                outcome: self.outcome(charge, self.readings[index].fits),
-            })
+        self.limits().map(move |index| Decided {
+            charge: &plan.charges[index],
+            origin: plan.origins[index],
+            descriptor: &plan.request.descriptors[plan.origins[index].descriptor],
+            matched: &plan.matches[plan.origins[index].descriptor],
+            reading: &self.readings[index],
+            outcome: self.outcome(&plan.charges[index], self.fits(index)),
+            fits: self.fits(index),
+            begins_a_ban: self
+                .ban_of(index)
+                .is_some_and(|ban| self.readings[ban].fits && self.retry_after(ban) > 0),
+        })
+    }
+
+    /// The indices of the charges that are no bans.
+    fn limits(&self) -> impl Iterator<Item = usize> {
+        (0..self.readings.len()).filter(|index| !self.plan.charges[*index].is_ban())
+    }
+
+    fn ban_of(&self, index: usize) -> Option<usize> {
+        let next = self.plan.charges.get(index + 1)?;
+        next.is_ban().then_some(index + 1)
+    }
+
+    fn fits(&self, index: usize) -> bool {
+        self.readings[index].fits && self.ban_of(index).is_none_or(|ban| self.readings[ban].fits)
+    }
+
+    /// The receipts for the claims that were made, each with the first key of its descriptors.
+    pub(super) fn receipts(&self) -> Vec<(String, Receipt)> {
+        let mut receipts = Vec::<(String, Receipt)>::new();
+        for (index, (charge, reading)) in self.plan.charges.iter().zip(self.readings).enumerate() {
+            let Some(id) = charge.claim.filter(|_| reading.spent) else {
+                continue;
+            };
+            let descriptor = &self.plan.request.descriptors[self.plan.origins[index].descriptor];
+            let key = String::from_utf8_lossy(&descriptor.entries[0].key);
+            let position = receipts.iter().position(|(known, _)| *known == key);
+            let position = position.unwrap_or_else(|| {
+                receipts.push((key.into_owned(), Receipt::default()));
+                receipts.len() - 1
+            });
+            receipts[position]
+                .1
+                .items
+                .push(ReceiptItem::of(id, charge, reading));
+        }
+        receipts
+    }
+
+    fn shadow_refused_by(&self) -> Option<String> {
+        let is_shadow_denied = |index: &usize| {
+            self.outcome(&self.plan.charges[*index], self.readings[*index].fits)
+                == Outcome::ShadowDenied
+        };
+        let index = (0..self.readings.len()).find(is_shadow_denied)?;
+        Some(self.plan.origins[index].label().to_owned())
     }
 
     fn outcome(&self, charge: &Charge, fits: bool) -> Outcome {
@@ -113,11 +166,13 @@ impl<'a, 'p> Decision<'a, 'p> {
             metadata: self.metadata(&statuses),
             statuses,
             looser,
+            shadow_refused_by: self.shadow_refused_by(),
             ..Verdict::default()
         };
         if self.admission.admitted {
             verdict.headline = tightest_with_room(&verdict.statuses);
             verdict.delay = self.delay();
+            verdict.receipts = self.receipts();
         } else {
             self.refuse(&mut verdict);
         }
@@ -138,13 +193,13 @@ impl<'a, 'p> Decision<'a, 'p> {
                 *status = Status::Unlimited;
             }
         }
-        for (index, origin) in self.plan.origins.iter().enumerate() {
+        for index in self.limits() {
             let Some(mut standing) = self.standing(index) else {
                 continue;
             };
-            match &mut statuses[origin.descriptor] {
+            match &mut statuses[self.plan.origins[index].descriptor] {
                 Status::Limited(shown) => {
-                    if standing.is_tighter_than(shown) {
+                    if standing.is_shown_before(shown) {
                         std::mem::swap(shown, &mut standing);
                     }
                     looser.push(standing);
@@ -159,9 +214,10 @@ impl<'a, 'p> Decision<'a, 'p> {
     fn standing(&self, index: usize) -> Option<Standing> {
         let charge = &self.plan.charges[index];
         let limit = &charge.terms.limit;
-        let exhausted = !self.readings[index].fits;
+        let exhausted = !self.fits(index);
         let (remaining, reset_after) = if exhausted {
-            (0, self.retry_after(index).max(1))
+            let of_ban = self.ban_of(index).map_or(0, |ban| self.retry_after(ban));
+            (0, self.retry_after(index).max(of_ban).max(1))
         } else {
             let reading = &self.readings[index];
             let counter = reading.snapshot?;
@@ -174,6 +230,10 @@ impl<'a, 'p> Decision<'a, 'p> {
             limit: limit.clone(),
             name: self.plan.origins[index].name().to_owned(),
             role: charge.role,
+            headers: self.plan.origins[index]
+                .rule
+                .and_then(Rule::headers)
+                .cloned(),
             exhausted,
             remaining,
             reset_after,
@@ -284,7 +344,7 @@ fn tightest_with_room(statuses: &[Status]) -> Option<usize> {
     let left = statuses.iter().enumerate().filter_map(|(index, status)| {
         let standing = status.standing()?;
         let may_be_shown = standing.role != Role::Shadow && !standing.exhausted;
-        may_be_shown.then_some((standing.remaining, index))
+        may_be_shown.then_some((standing.room(), index))
     });
     left.min().map(|(_, index)| index)
 }

@@ -3,7 +3,7 @@
 use tokio::time::Instant;
 
 use super::{Descriptor, Limiter, Plan, Request};
-use crate::algorithm::Limit;
+use crate::algorithm::{Action, Limit, Terms};
 use crate::model::Role;
 use crate::model::clock::Micros;
 use crate::model::text::quoted;
@@ -21,6 +21,17 @@ pub struct CounterState {
     pub reset_after: Micros,
     /// The wait until a request of cost 1 passes; 0 if one does now.
     pub retry_after: Micros,
+    pub ban: Option<BanState>,
+}
+
+/// Where a caller stands with a limit's ban.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct BanState {
+    /// The refusals that count toward the next ban, and how many start it.
+    pub strikes: u64,
+    pub after: u64,
+    /// What is left of the ban; 0 if there is none.
+    pub ends_after: Micros,
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -63,18 +74,32 @@ impl Limiter {
         // place.
         let look = |charge: &Charge| Charge {
             role: Role::Shadow,
+            terms: Terms {
+                action: Action::Spend,
+                ..charge.terms.clone()
+            },
             ..charge.clone()
         };
         let looks: Charges = plan.charges.iter().map(look).collect();
         let deadline = Instant::now() + self.engine.settings.store_timeout;
         let readings = self.store.decide(&looks, deadline).await;
 
-        let mut states = Vec::new();
+        let mut states = Vec::<CounterState>::new();
         for ((charge, origin), reading) in plan.charges.iter().zip(&plan.origins).zip(readings) {
             let (DecidedBy::Store, Some(counter)) = (reading.decided_by, reading.snapshot) else {
                 return Err(Unavailable("it did not answer".to_owned()).into());
             };
             let limit = &charge.terms.limit;
+            if let Some(guarded) = states.last_mut().filter(|_| charge.is_ban()) {
+                let ends_after = counter.reset_after(limit, reading.now);
+                guarded.retry_after = guarded.retry_after.max(ends_after);
+                guarded.ban = Some(BanState {
+                    strikes: counter.conduct().strikes.into(),
+                    after: limit.count,
+                    ends_after,
+                });
+                continue;
+            }
             states.push(CounterState {
                 rule: origin.label().to_owned(),
                 limit: limit.clone(),
@@ -83,6 +108,7 @@ impl Limiter {
                 remaining: counter.remaining(limit, reading.now),
                 reset_after: counter.reset_after(limit, reading.now),
                 retry_after: reading.retry_after(&charge.terms),
+                ban: None,
             });
         }
         Ok(states)
@@ -101,7 +127,8 @@ fn only_looking(domain: &str, descriptor: Descriptor) -> Request {
 }
 
 fn plan<'a>(policy: &'a Policy, request: &'a Request) -> Result<Plan<'a>, InspectError> {
-    let plan = Plan::new(policy, request, false);
+    let mut plan = Plan::new(policy, request, false);
+    plan.drop_claims();
     if !plan.charges.is_empty() {
         return Ok(plan);
     }

@@ -3,8 +3,6 @@
 //!
 //! One [`Engine`] is shared by all threads. Each thread decides through its own [`Limiter`].
 
-mod arrange;
-mod costing;
 mod decide;
 mod decision;
 mod engine;
@@ -13,20 +11,23 @@ mod inspect;
 mod meters;
 mod most_refused;
 mod plan;
+mod receipt;
 mod rehearsal;
 mod request;
 mod settings;
+mod settlement;
 mod timeouts;
 mod verdict;
 
 pub use decide::Limiter;
 pub(crate) use decision::{Decided, Outcome};
 pub use engine::Engine;
-pub(crate) use inspect::{CounterState, InspectError};
+pub(crate) use inspect::{BanState, CounterState, InspectError};
 pub use meters::Meters;
 pub(crate) use meters::{CallResult, EXTRA_COUNTS, ExtraCounts, RuleTotals};
 pub(crate) use most_refused::{Bounds, MostRefused, RefusedCaller};
 pub use plan::Plan;
+pub use receipt::Receipt;
 pub(crate) use rehearsal::Rehearsal;
 pub use request::{Descriptor, Override, Request};
 pub use settings::EngineSettings;

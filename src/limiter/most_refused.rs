@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 
 use foldhash::HashMap;
 
-use super::decision::Decided;
+use super::decision::{Decided, Outcome};
 use crate::model::Entry;
 use crate::store::CounterKey;
 
@@ -27,6 +27,8 @@ pub(crate) struct RefusedCaller {
     pub rule: String,
     /// The rule's index in the policy of that moment. An override has none.
     pub rule_index: Option<usize>,
+    /// The rule is in shadow mode, so it only would have refused.
+    pub shadow: bool,
     pub entries: Vec<Entry>,
     /// False if the entries were too many or too long to keep whole.
     pub whole: bool,
@@ -96,6 +98,7 @@ impl RefusedCaller {
             domain: refused.matched.path.domain.name.clone(),
             rule: refused.origin.label().to_owned(),
             rule_index: refused.origin.rule.map(|rule| rule.index),
+            shadow: refused.outcome == Outcome::ShadowDenied,
             whole: entries == *sent,
             entries,
             refusals: 0,

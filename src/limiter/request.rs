@@ -18,6 +18,12 @@ impl Request {
     /// A call with more is refused.
     pub(crate) const MAX_DESCRIPTORS: usize = 256;
 
+    pub(super) fn has_receipts(&self) -> bool {
+        self.descriptors
+            .iter()
+            .any(|descriptor| descriptor.receipt().is_some())
+    }
+
     pub fn new(domain: &str, descriptors: impl IntoIterator<Item = Descriptor>) -> Self {
         Self {
             domain: Bytes::copy_from_slice(domain.as_bytes()),
@@ -40,9 +46,21 @@ pub struct Descriptor {
 impl Descriptor {
     pub(crate) const BACKEND_KEYS: [&str; 2] = ["backend_name", "model_name_override"];
 
+    /// A descriptor whose one entry has this key brings a receipt back.
+    pub const RECEIPT_KEY: &str = "penstock.receipt";
+
+    pub(super) fn receipt(&self) -> Option<&[u8]> {
+        match &self.entries[..] {
+            [entry] if entry.key == Self::RECEIPT_KEY => Some(&entry.value),
+            _ => None,
+        }
+    }
+
     /// The count and period of its override, unless that is to be ignored.
     pub(super) fn usable_override(&self) -> Option<(u64, Period)> {
-        let limit = self.limit.filter(|_| !self.entries.is_empty())?;
+        let limit = self
+            .limit
+            .filter(|_| !self.entries.is_empty() && self.receipt().is_none())?;
         Some((limit.count.into(), limit.period?))
     }
 

@@ -1,10 +1,15 @@
 //! What a request is answered.
 
+use std::sync::Arc;
+
 use serde_json::{Map, Value};
 
-use crate::algorithm::Limit;
+use super::receipt::Receipt;
+
+use crate::algorithm::{Algorithm, Limit};
 use crate::model::Role;
 use crate::model::clock::Micros;
+use crate::policy::spec::HeaderNames;
 
 /// The answer to a whole request.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -21,6 +26,10 @@ pub struct Verdict {
     pub delay: Micros,
     /// The `metadata` of the rules that passed. Earlier descriptors win, and nested maps combine.
     pub metadata: Option<Map<String, Value>>,
+    /// For each first key of the descriptors that made claims, their receipt.
+    pub receipts: Vec<(String, Receipt)>,
+    /// The label of the first limit that would have refused, were it not in shadow mode.
+    pub shadow_refused_by: Option<String>,
 }
 
 impl Verdict {
@@ -104,6 +113,8 @@ pub struct Standing {
     /// It is empty if the limit has no name.
     pub name: String,
     pub role: Role,
+    /// The headers that show this limit alone.
+    pub headers: Option<Arc<HeaderNames>>,
     /// The charge did not fit.
     pub exhausted: bool,
     pub remaining: u64,
@@ -116,8 +127,27 @@ impl Standing {
     pub(crate) fn is_tighter_than(&self, other: &Self) -> bool {
         match (self.exhausted, other.exhausted) {
             (true, true) => self.reset_after > other.reset_after,
-            (false, false) => self.remaining < other.remaining,
+            (false, false) => self.room() < other.room(),
             (exhausted, _) => exhausted,
+        }
+    }
+
+    /// What is left, for comparing. Free places say little of what a caller can still do, so any
+    /// rate counts as tighter.
+    pub(super) fn room(&self) -> (bool, u64) {
+        (self.is_concurrent(), self.remaining)
+    }
+
+    pub(crate) fn is_concurrent(&self) -> bool {
+        self.limit.algorithm == Algorithm::Concurrent
+    }
+
+    /// A descriptor's status shows its tightest limit, but one in shadow mode only if all are.
+    pub(super) fn is_shown_before(&self, other: &Self) -> bool {
+        match (self.role == Role::Shadow, other.role == Role::Shadow) {
+            (true, false) => false,
+            (false, true) => true,
+            _ => self.is_tighter_than(other),
         }
     }
 }

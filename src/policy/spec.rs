@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Diagnostics, Position};
-use crate::algorithm::{Algorithm, MAX_COUNT, Period, Unit};
+use crate::algorithm::{Algorithm, MAX_COUNT, MAX_LOG_COUNT, Period, Unit};
 use crate::model::FailureMode;
 
 /// The JSON Schema of a policy file.
@@ -140,7 +140,7 @@ pub struct NodeSpec {
 /// How much may pass.
 #[derive(Clone, Debug, Default, JsonSchema)]
 #[schemars(rename = "Limit", deny_unknown_fields)]
-#[schemars(extend("anyOf" = [{"required": ["unit"]}, {"required": ["period"]}, {"required": ["unlimited"]}]))]
+#[schemars(extend("anyOf" = [{"required": ["unit"]}, {"required": ["period"]}, {"required": ["concurrent"]}, {"required": ["unlimited"]}]))]
 pub struct LimitSpec {
     #[schemars(skip)]
     pub places: Places,
@@ -171,12 +171,55 @@ pub struct LimitSpec {
     pub charge: Option<ChargeMode>,
     /// What this limit's costs are, which decides whether one that is refused is recorded.
     pub cost: Option<CostKind>,
+    /// At most so many requests at once, instead of a rate. Each frees its place with its receipt.
+    #[schemars(range(max = MAX_LOG_COUNT))]
+    pub concurrent: Option<u64>,
+    /// How long a receipt can come back. The default is 10m for `concurrent`, and 1h for `cost: reserved`.
+    #[schemars(with = "Option<String>")]
+    pub hold_for: Option<Period>,
+    /// Refuses everything from a caller whom this limit keeps refusing.
+    pub ban: Option<BanSpec>,
+    /// Response headers that show this limit, beside those that show the tightest.
+    pub headers: Option<HeaderNames>,
+    /// Only in `rate_limits`: count and report on a counter of its own, but never refuse.
+    pub shadow_mode: Option<bool>,
     /// What to answer while Redis does not.
     pub on_store_failure: Option<FailureMode>,
     /// No limit at all.
     pub unlimited: Option<bool>,
     /// Limits that do not apply to a request that matches this one.
     pub replaces: Option<Vec<ReplacesSpec>>,
+}
+
+#[derive(Clone, Debug, Default, JsonSchema)]
+#[schemars(rename = "Ban", deny_unknown_fields)]
+pub struct BanSpec {
+    #[schemars(skip)]
+    pub places: Places,
+    /// So many refusals within one period of the limit start a ban.
+    #[schemars(required, range(min = 1, max = BanSpec::MOST_STRIKES))]
+    pub after: Option<u64>,
+    /// How long a ban lasts, such as 15m. With a list, each ban takes the next, and the last repeats.
+    #[schemars(required, rename = "for", with = "Vec<String>", extend("type" = ["array", "string"]))]
+    pub lengths: Option<Vec<Period>>,
+    /// After so long without a ban, the list starts again. The default is 1d.
+    #[schemars(with = "Option<String>")]
+    pub forget_after: Option<Period>,
+}
+
+impl BanSpec {
+    pub(super) const MOST_STRIKES: u64 = 1_000_000;
+}
+
+#[derive(Clone, Debug, Default, PartialEq, JsonSchema)]
+#[schemars(rename = "Headers", deny_unknown_fields)]
+pub struct HeaderNames {
+    /// The header for the limit's capacity.
+    pub limit: Option<String>,
+    /// The header for the whole units that are left.
+    pub remaining: Option<String>,
+    /// The header for the seconds until nothing is in use.
+    pub reset: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, JsonSchema)]
@@ -212,12 +255,14 @@ pub enum CostKind {
     Asked,
     /// Usage that is reported after the work. It is recorded even when it does not fit.
     Reported,
+    /// Estimates that are asked for before the work. A receipt puts the true cost in their place.
+    Reserved,
 }
 
 impl CostKind {
-    pub const ALL: [Self; 2] = [Self::Asked, Self::Reported];
+    pub const ALL: [Self; 3] = [Self::Asked, Self::Reported, Self::Reserved];
 
     pub fn name(self) -> &'static str {
-        ["asked", "reported"][self as usize]
+        ["asked", "reported", "reserved"][self as usize]
     }
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::spec::ChargeMode;
+use super::spec::{ChargeMode, HeaderNames};
 use super::{Node, Policy, Rule};
 use crate::algorithm::Algorithm;
 use crate::model::FailureMode;
@@ -28,7 +28,7 @@ impl Policy {
         let notes = [
             rule.is_named
                 .then(|| format!("named {}", printable(rule.name(), 128))),
-            node.shadow.then(|| "shadow".to_owned()),
+            (node.shadow || rule.shadow).then(|| "shadow".to_owned()),
             node.quota.then(|| "quota".to_owned()),
             self.lineage(node)
                 .iter()
@@ -36,6 +36,12 @@ impl Policy {
                 .then(|| "shared counter".to_owned()),
             (rule.charge == ChargeMode::Always).then(|| "charges always".to_owned()),
             rule.cost.map(|kind| format!("costs are {}", kind.name())),
+            rule.hold_for()
+                .filter(|_| !rule.is_concurrent())
+                .map(|time| format!("receipts last {time}")),
+            rule.ban().map(ToString::to_string),
+            rule.headers()
+                .map(|names| format!("headers {}", listed(names))),
             (rule.on_store_failure != FailureMode::Local)
                 .then(|| format!("{} on store failure", rule.on_store_failure.name())),
             (!rule.replaces.is_empty())
@@ -46,9 +52,22 @@ impl Policy {
             label: printable(&*rule.label, usize::MAX),
             path: self.describe(node),
             limit: limit.map_or_else(|| "unlimited".to_owned(), ToString::to_string),
-            algorithm: limit.map(|limit| limit.algorithm),
+            algorithm: limit
+                .filter(|_| !rule.is_concurrent())
+                .map(|limit| limit.algorithm),
             notes: notes.into_iter().flatten().collect(),
             place: node.place(),
         }
     }
+}
+
+fn listed(
+    HeaderNames {
+        limit,
+        remaining,
+        reset,
+    }: &HeaderNames,
+) -> String {
+    let names = [limit, remaining, reset].into_iter().flatten();
+    names.map(String::as_str).collect::<Vec<_>>().join(", ")
 }

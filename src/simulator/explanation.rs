@@ -21,7 +21,9 @@ pub(super) fn explain(run: &Run) -> String {
             )
         }
         Algorithm::FixedWindow => fixed_window(run),
-        Algorithm::SlidingWindowLog => sliding_log(run, accepted),
+        Algorithm::SlidingWindowLog | Algorithm::Concurrent | Algorithm::Ban => {
+            sliding_log(run, accepted)
+        }
         Algorithm::SlidingWindowCounter => sliding_counter(run, sent - accepted),
         Algorithm::Gcra | Algorithm::TokenBucket | Algorithm::LeakyBucket => bucket(run, accepted),
     };

@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use smallvec::SmallVec;
 
-use super::key::{CounterKey, RuleId};
-use crate::algorithm::{Terms, Vote};
+use super::key::{ClaimId, CounterKey, RuleId};
+use crate::algorithm::{Action, Algorithm, Terms, Vote};
 use crate::model::{FailureMode, Role};
 
 /// What one request asks of one counter.
@@ -21,6 +21,8 @@ pub struct Charge {
     pub role: Role,
     pub rule: RuleId,
     pub on_store_failure: FailureMode,
+    /// The claim that it makes or settles. Its terms then say how long that lasts.
+    pub claim: Option<ClaimId>,
 }
 
 impl Charge {
@@ -33,7 +35,42 @@ impl Charge {
             role: Role::Enforced,
             rule: RuleId::default(),
             on_store_failure: FailureMode::default(),
+            claim: None,
         }
+    }
+
+    /// A ban's charge stands straight after that of the limit whose refusals it counts.
+    pub(crate) fn is_ban(&self) -> bool {
+        self.terms.limit.algorithm == Algorithm::Ban
+    }
+
+    /// The counter that this charge can never be parted from: its own, or the one that it guards.
+    pub fn home(&self) -> CounterKey {
+        if self.is_ban() {
+            self.key.ban()
+        } else {
+            self.key
+        }
+    }
+
+    /// Whether doing it twice is the same as doing it once.
+    pub(crate) fn can_be_repeated(&self) -> bool {
+        self.claim.is_some() || matches!(self.terms.action, Action::Merge(_))
+    }
+
+    /// This charge, to be sent with others that have nothing to do with it.
+    pub(crate) fn as_settlement(&self) -> Self {
+        Self {
+            group: 0,
+            // A shadow charge refuses nothing, so the others go through.
+            role: Role::Shadow,
+            ..self.clone()
+        }
+    }
+
+    pub(crate) fn drop_claim(&mut self) {
+        self.claim = None;
+        self.terms.claim_lasts = 0;
     }
 
     pub(crate) fn vote(&self, fits: bool) -> Vote {

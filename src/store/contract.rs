@@ -18,8 +18,8 @@ pub struct Unavailable(pub String);
 pub trait Store: Send + Sync + 'static {
     /// Decides the charges of one request, all or nothing. They must lie in one shard.
     ///
-    /// A shard that is being moved may decide each counter on its own, as [`Charges::split`] would
-    /// part them. The fallback then gives back what should not have been spent.
+    /// A shard that is being moved may decide each counter on its own, with its ban and its
+    /// claims. The fallback then gives back what should not have been spent.
     ///
     /// Requests are taken in the order in which their futures are first polled. `deadline` is when
     /// the readings are needed: Redis may be later, and the fallback round it never is.

@@ -3,9 +3,11 @@
 //! This is part of the format stored in Redis. Values are hashed because they are often
 //! credentials.
 
+use std::num::NonZeroU64;
+
 use smallvec::SmallVec;
 
-use crate::algorithm::Limit;
+use crate::algorithm::{Algorithm, Limit};
 
 /// Collects a descriptor's identity. Every field carries its length, so no two descriptors read
 /// alike.
@@ -66,11 +68,34 @@ pub struct LimitId([u8; 16]);
 
 impl LimitId {
     pub fn of(limit: &Limit) -> Self {
-        let mut encoded = [limit.algorithm as u8; 9];
-        encoded[1..].copy_from_slice(&limit.period.micros().to_le_bytes());
+        Self::with_suffix(limit, b"")
+    }
+
+    /// For a limit that is tried beside the enforced ones, and must not share their counter.
+    pub(crate) fn of_shadow(limit: &Limit) -> Self {
+        Self::with_suffix(limit, b"shadow")
+    }
+
+    fn with_suffix(limit: &Limit, suffix: &[u8]) -> Self {
+        // The requests in flight stay counted when `hold_for` changes.
+        let has_period = limit.algorithm != Algorithm::Concurrent;
+        let period = if has_period { limit.period.micros() } else { 0 };
+        let mut encoded = SmallVec::<[u8; 16]>::from_slice(&[limit.algorithm as u8]);
+        encoded.extend_from_slice(&period.to_le_bytes());
+        encoded.extend_from_slice(suffix);
         let mut id = hash(&encoded);
         id[..2].fill(0);
         Self(id)
+    }
+}
+
+/// Tells one claim from all others on its counter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ClaimId(pub NonZeroU64);
+
+impl ClaimId {
+    pub fn random() -> Self {
+        Self(NonZeroU64::MIN.saturating_add(fastrand::u64(..)))
     }
 }
 
@@ -82,6 +107,20 @@ impl CounterKey {
     pub fn group(self, groups: usize) -> usize {
         usize::from(u16::from_le_bytes([self.0[0], self.0[1]])) % groups
     }
+
+    /// The key of this counter's ban. It is also the way back from there.
+    pub fn ban(mut self) -> Self {
+        self.0[15] ^= 1;
+        self
+    }
+
+    /// The key of a claim on this counter. It is in the same group.
+    pub fn claim(mut self, ClaimId(id): ClaimId) -> Self {
+        for (byte, mask) in self.0[2..].iter_mut().zip(id.get().to_le_bytes()) {
+            *byte ^= mask;
+        }
+        self
+    }
 }
 
 fn hash(bytes: &[u8]) -> [u8; 16] {
@@ -91,7 +130,7 @@ fn hash(bytes: &[u8]) -> [u8; 16] {
 
 /// Tells rules apart where they compete for memory. Now and then two share one, and count as one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct RuleId(u16);
+pub struct RuleId(pub(crate) u16);
 
 impl RuleId {
     /// Every [`Self::index`] is below this.

@@ -9,7 +9,7 @@ use super::key::CounterKey;
 use super::reading::{DecidedBy, Reading, Readings};
 use super::settings::MemorySettings;
 use super::table::{Keep, Kept, Section, Table};
-use crate::algorithm::{Admission, Counter, Snapshot};
+use crate::algorithm::{Action, Admission, Claim, Counter, Effect, Snapshot};
 use crate::model::Role;
 use crate::model::clock::{Clock, Micros};
 
@@ -22,8 +22,12 @@ impl Kept for Counter {
     }
 }
 
+impl Kept for Claim {}
+
 pub struct MemoryStore {
     counters: Table<Counter>,
+    /// A claim is touched only while its counter is locked.
+    claims: Table<Claim>,
     clock: Clock,
 }
 
@@ -31,6 +35,7 @@ impl MemoryStore {
     pub fn new(settings: &MemorySettings, clock: Clock) -> Self {
         Self {
             counters: Table::new(settings.max_counters),
+            claims: Table::new(settings.max_counters),
             clock,
         }
     }
@@ -55,8 +60,20 @@ impl MemoryStore {
         let mut readings = Readings::with_capacity(charges.len());
         for (index, charge) in charges.iter().enumerate() {
             let section = locked.section(charge.key);
-            let spent = admission.spends(index);
-            let snapshot = record(section, charge, spent, now);
+            let Charge { key, terms, .. } = charge;
+            let mut spent = admission.spends(index);
+            let snapshot = change(section, charge, now, |counter| {
+                if let Some(id) = charge.claim.filter(|_| terms.takes_effect(spent)) {
+                    let effect = self.carry_out_claim(counter, charge, key.claim(id), now);
+                    spent = effect.counts;
+                    return effect.changed_the_counter;
+                }
+                let is_struck = terms.action == Action::Strike && index > 0 && !fits[index - 1];
+                if is_struck {
+                    counter.strike(&terms.limit, now);
+                }
+                is_struck || counter.record(terms, spent, now)
+            });
             if !fits[index] {
                 // Under a limit that was lowered, the counter lasts longer than it was last told to.
                 section.keep_at_least(
@@ -79,14 +96,37 @@ impl MemoryStore {
         readings
     }
 
+    fn carry_out_claim(
+        &self,
+        counter: &mut Counter,
+        charge: &Charge,
+        key: CounterKey,
+        now: Micros,
+    ) -> Effect {
+        let terms = &charge.terms;
+        let mut claims = self.claims.lock(key);
+        let effect = Claim::carry_out(claims.get(key).copied(), counter, terms, now);
+        match effect.claim {
+            Some(claim) => {
+                let keep = Keep::new(claim.expires - now, terms.cost, &terms.limit, charge.rule);
+                claims.insert(key, claim, keep, now);
+            }
+            None => claims.remove(key),
+        }
+        effect
+    }
+
     /// Drops some of what has expired.
     pub fn sweep(&self) {
         self.counters.sweep(self.clock.now());
+        self.claims.sweep(self.clock.now());
     }
 
     pub fn publish_metrics(&self) {
-        metrics::gauge!("penstock_memory_counters").set(self.counters.entries() as f64);
-        metrics::counter!("penstock_memory_evictions_total").absolute(self.counters.evictions());
+        let entries = self.counters.entries() + self.claims.entries();
+        let evictions = self.counters.evictions() + self.claims.evictions();
+        metrics::gauge!("penstock_memory_counters").set(entries as f64);
+        metrics::counter!("penstock_memory_evictions_total").absolute(evictions);
     }
 
     pub fn table(&self) -> &Table<Counter> {
@@ -105,15 +145,21 @@ impl Store for MemoryStore {
     }
 }
 
-/// Carries out one charge, and returns its counter afterwards. An empty counter is not kept.
-fn record(section: &mut Section<Counter>, charge: &Charge, spent: bool, now: Micros) -> Snapshot {
+/// Returns the charge's counter after `act`, which says whether it changed anything. An empty
+/// counter is not kept.
+fn change(
+    section: &mut Section<Counter>,
+    charge: &Charge,
+    now: Micros,
+    mut act: impl FnMut(&mut Counter) -> bool,
+) -> Snapshot {
     let Charge { key, terms, .. } = charge;
-    let apply = |counter: &mut Counter| {
-        let changed = counter.record(terms, spent, now);
+    let mut apply = |counter: &mut Counter| {
+        let changed = act(counter);
         (changed, counter.snapshot(terms, now))
     };
     let mut created = None;
-    let (changed, snapshot) = match section.update(*key, apply) {
+    let (changed, snapshot) = match section.update(*key, &mut apply) {
         Some(applied) => applied,
         None => apply(created.insert(Counter::new(terms.limit.algorithm))),
     };

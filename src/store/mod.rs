@@ -14,7 +14,7 @@ mod table;
 pub use charge::{Charge, Charges};
 pub use contract::{Shard, Store, Unavailable};
 pub(crate) use key::DescriptorId;
-pub use key::{CounterKey, DescriptorHasher, LimitId, RuleId};
+pub use key::{ClaimId, CounterKey, DescriptorHasher, LimitId, RuleId};
 pub use memory::MemoryStore;
 pub use reading::{DecidedBy, Reading, Readings};
 pub use settings::{MemorySettings, StoreSettings};

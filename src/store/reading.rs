@@ -10,7 +10,7 @@ use crate::model::clock::{Micros, SECOND};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Reading {
     pub fits: bool,
-    /// It counts as a charge of an admitted request.
+    /// It counts as a charge of an admitted request. For one that settles: its claim was open.
     pub spent: bool,
     /// The counter after the charge. `None` if the counter played no part.
     pub snapshot: Option<Snapshot>,

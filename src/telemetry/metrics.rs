@@ -56,6 +56,10 @@ const HELP: &[(&str, &str)] = &[
         "penstock_give_backs_total",
         "Charges undone because their request was refused after all.",
     ),
+    (
+        "penstock_receipts_total",
+        "Receipts, by what became of them.",
+    ),
     ("penstock_redis_duration_seconds", "Round trips to Redis."),
     ("penstock_redis_batch_size", "Requests in one script call."),
     (

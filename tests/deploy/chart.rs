@@ -327,7 +327,9 @@ fn settings_mean_through_the_chart_what_they_mean_to_the_binary() {
         let mut expected = yaml(by_default.settings());
         // Helm lays the user's values over the chart's in the same way.
         merge(&mut expected, yaml(settings));
-        let rendered = Objects::render(&json!({"policy": policy(1), "settings": yaml(settings)}));
+        let rendered = Objects::render(
+            &json!({"policy": policy(1), "settings": yaml(settings), "extraEnv": [{"name": "PENSTOCK_REDIS", "value": "redis://main"}]}),
+        );
         assert_eq!(
             load(rendered.settings()).unwrap(),
             load(&expected.to_string()).unwrap(),

@@ -16,7 +16,7 @@ use crate::support::{PATIENCE, Penstock, Process, Redis, free_port, http, wait_f
 const POLICY: &str = "
 domain: test
 descriptors:
-  - {key: user, rate_limit: {name: enforced, unit: minute, requests_per_unit: 5}}
+  - {key: user, rate_limit: {name: enforced, unit: minute, requests_per_unit: 5, cost: reserved, ban: {after: 1, for: 1m}}}
   - {key: trial, shadow_mode: true, rate_limit: {name: shadow, unit: minute, requests_per_unit: 1}}
   - {key: monitor, exempt: true}
 ";

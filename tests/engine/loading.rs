@@ -68,6 +68,15 @@ fn limits_get_their_defaults() {
             "unit: hour, requests_per_unit: 0x1_0",
             "16 per 1h, gcra, burst 16",
         ),
+        ("concurrent: 5", "5 at once, each for at most 10m"),
+        (
+            "period: 1s, requests_per_unit: 5, cost: Reserved, headers: {limit: X-A, reset: x-b}",
+            "5 per 1s, gcra, burst 5; costs are reserved; receipts last 1h; headers X-A, x-b",
+        ),
+        (
+            "period: 1s, requests_per_unit: 5, ban: {after: 3, for: [1m, 24h]}",
+            "5 per 1s, gcra, burst 5; after 3 refused within 1s, bans for 1m, then 1d, afresh after 1d",
+        ),
         (
             "unlimited: yes, unit: nonsense, requests_per_unit: 5",
             "unlimited",
@@ -185,6 +194,54 @@ policy.yaml:9:5: error: `b` repeats the rule at policy.yaml:7:5
 fn each_fault_gets_one_error_that_names_it() {
     let limits = [
         ("requests_per_unit: 5", "has no period"),
+        (
+            "concurrent: 5, unit: hour",
+            "a `concurrent` limit has no `unit`",
+        ),
+        (
+            "concurrent: 5, ban: {after: 1, for: 1m}",
+            "a `concurrent` limit has no `ban`",
+        ),
+        ("concurrent: 10001", "at most 10000"),
+        ("concurrent: many", "whole number"),
+        ("concurrent: 5, hold_for: 10", "a number and a unit"),
+        (
+            "unit: hour, requests_per_unit: 5, hold_for: 1m",
+            "add `cost: reserved`",
+        ),
+        (
+            "unit: hour, requests_per_unit: 5, cost: reserved, charge: always",
+            "gets no receipt",
+        ),
+        (
+            "unit: hour, requests_per_unit: 5, ban: 1m",
+            "{after: 3, for: [1m, 15m]}",
+        ),
+        (
+            "unit: hour, requests_per_unit: 5, ban: {after: 3}",
+            "no `for`",
+        ),
+        (
+            "unit: hour, requests_per_unit: 5, ban: {after: 0, for: 1m}",
+            "after 1 to",
+        ),
+        (
+            "unit: hour, requests_per_unit: 5, ban: {after: 3, for: []}",
+            "1 to 16 lengths",
+        ),
+        (
+            "unit: hour, requests_per_unit: 5, ban: {afer: 3, for: 1m}",
+            "did you mean `after`",
+        ),
+        ("unlimited: true, ban: {after: 3, for: 1m}", "cannot ban"),
+        (
+            "unit: hour, requests_per_unit: 5, headers: {limit: 'a: b'}",
+            "a header's name",
+        ),
+        (
+            "unit: hour, requests_per_unit: 5, headers: {reset: Content-Length}",
+            "a meaning of its own",
+        ),
         ("unit: hour, requests_per_unit: -1", "whole number"),
         ("unit: hour, requests_per_unit: 1.5", "whole number"),
         ("unit: hour, requests_per_unit: 1000000000000001", "10^15"),

@@ -1,15 +1,17 @@
 //! The script and the Rust arithmetic give the same readings, to the last number, on seeded random
 //! traffic.
 
+use std::num::NonZeroU64;
+
 use fastrand::Rng;
 use futures_util::future::join_all;
 use jiff::tz::TimeZone;
 use penstock::algorithm::{
-    Action, Algorithm, Calendar, Limit, MAX_COUNT, MAX_LOG_COUNT, Period, Stamp, Terms,
+    Action, Algorithm, BanTimes, Calendar, Limit, MAX_COUNT, MAX_LOG_COUNT, Period, Stamp, Terms,
 };
 use penstock::model::Role;
 use penstock::model::clock::Clock;
-use penstock::store::{Charge, CounterKey};
+use penstock::store::{Charge, ClaimId, CounterKey, Reading};
 
 use crate::rig::{START, decide, store};
 use crate::support::Redis;
@@ -20,10 +22,10 @@ fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
 
 /// Small counts, so that limits are reached, and huge ones, so that products outgrow a double.
 fn limit(rng: &mut Rng, algorithm: Algorithm, period: Period) -> Limit {
-    let most = if algorithm == Algorithm::SlidingWindowLog {
-        MAX_LOG_COUNT
-    } else {
-        MAX_COUNT
+    let most = match algorithm {
+        Algorithm::SlidingWindowLog => MAX_LOG_COUNT,
+        Algorithm::Concurrent => 20,
+        _ => MAX_COUNT,
     };
     let mut count = || {
         let top = pick(rng, &[3, 12, 12, 1_000, most]);
@@ -35,6 +37,47 @@ fn limit(rng: &mut Rng, algorithm: Algorithm, period: Period) -> Limit {
         calendar: calendar.filter(|_| algorithm == Algorithm::FixedWindow),
         ..limit
     }
+}
+
+fn ban_on(limit: &Limit) -> Limit {
+    let times = |periods: u64| Period::from_micros(periods * limit.period.micros()).unwrap();
+    Limit::ban(
+        2,
+        limit.period,
+        BanTimes {
+            lengths: vec![times(1), times(2)],
+            forget_after: times(1),
+        },
+    )
+}
+
+/// What a replica may send some time after this charge, which left this snapshot.
+fn follow_up(rng: &mut Rng, charge: &Charge, reading: &Reading) -> Charge {
+    let snapshot = reading.snapshot.unwrap();
+    let stamp = Stamp::of(&charge.terms.limit, reading.now);
+    let mut next = charge.clone();
+    let estimate = charge.terms.cost;
+    next.terms.action = if charge.terms.limit.algorithm == Algorithm::Ban {
+        next.key = pick(
+            rng,
+            &[charge.key, charge.key.claim(ClaimId(NonZeroU64::MIN))],
+        );
+        Action::Merge(snapshot)
+    } else if charge.claim.is_none() {
+        pick(rng, &[Action::GiveBack(snapshot), Action::Record(stamp)])
+    } else if rng.u8(..3) == 0 {
+        Action::Record(stamp)
+    } else {
+        next.terms.cost =
+            pick(rng, &[0, estimate / 2, estimate, estimate + 2]).min(Terms::MAX_COST);
+        Action::Settle {
+            estimate,
+            stamp: pick(rng, &[stamp, Stamp::NOW]),
+            leaves_a_mark: rng.bool(),
+            is_current: true,
+        }
+    };
+    next
 }
 
 fn request(rng: &mut Rng, counters: &[(CounterKey, Limit)], most_charges: usize) -> Vec<Charge> {
@@ -61,24 +104,46 @@ fn request(rng: &mut Rng, counters: &[(CounterKey, Limit)], most_charges: usize)
             u64::MAX,
         ];
         let (cost, refund) = (pick(rng, &costs), rng.u8(..10) == 0);
+        // Each place takes memory, so only a few are asked for at once.
+        let cost = if limit.algorithm == Algorithm::Concurrent {
+            cost.min(3)
+        } else {
+            cost
+        };
+        let claim =
+            (!refund && rng.u8(..3) == 0).then(|| ClaimId(rng.u64(1..).try_into().unwrap()));
+        let ban = ban_on(&limit);
         let terms = Terms {
+            claim_lasts: claim.map_or(0, |_| rng.u64(1..=3 * limit.period.micros())),
             action: if refund {
                 Action::Refund
             } else {
                 Action::Spend
             },
             asked: rng.bool(),
-            always: rng.u8(..4) == 0,
+            always: claim.is_none() && rng.u8(..4) == 0,
             max_delay: rng.bool().then(|| rng.u64(..=limit.period.micros())),
             ..Terms::spend(limit, cost)
         };
-        Charge {
+        let charge = Charge {
             group: descriptor,
             role,
+            claim,
             ..Charge::new(key, terms)
-        }
+        };
+        let ban = (rng.u8(..4) == 0).then(|| Charge {
+            key: key.ban(),
+            terms: Terms::new(
+                ban,
+                pick(rng, &[Action::Strike, Action::Strike, Action::Spend]),
+                0,
+            ),
+            claim: None,
+            ..charge.clone()
+        });
+        [charge].into_iter().chain(ban)
     };
-    let mut charges: Vec<Charge> = (0..most_charges).map(charge).collect();
+    let mut charges: Vec<Charge> = (0..most_charges).flat_map(charge).collect();
     charges.truncate(rng.usize(1..=most_charges));
     Charge::line_up(&mut charges);
     charges
@@ -104,7 +169,9 @@ async fn compare(
                 limit(rng, algorithm, period),
             )
         };
-        let (mut counters, mut afterwards) = (Algorithm::ALL.map(counter), Vec::<Charge>::new());
+        let algorithms = Algorithm::ALL.into_iter().chain([Algorithm::Concurrent]);
+        let mut counters: Vec<_> = algorithms.map(counter).collect();
+        let mut afterwards = Vec::<Charge>::new();
         clock.set(START);
         for round in 0..60 {
             let span = period.micros();
@@ -142,27 +209,14 @@ async fn compare(
             for (charge, (expected, found)) in batch.iter().flatten().zip(readings) {
                 assert_eq!(found, expected, "seed {seed}, round {round}: {charge:?}");
                 verdicts[usize::from(expected.fits)] += 1;
-                if charge.terms.needs_room() && expected.spent && rng.u8(..4) == 0 {
-                    let snapshot = expected.snapshot.unwrap();
-                    let is_bucket = charge.terms.limit.algorithm.is_bucket();
-                    let stamp = if is_bucket {
-                        Stamp::NOW
-                    } else {
-                        Stamp(snapshot.0[2])
-                    };
-                    let action = pick(rng, &[Action::GiveBack(snapshot), Action::Record(stamp)]);
-                    let terms = Terms {
-                        action,
-                        ..charge.terms.clone()
-                    };
-                    afterwards.push(Charge {
-                        terms,
-                        ..charge.clone()
-                    });
+                let has_a_sequel =
+                    charge.claim.is_some() || (charge.terms.needs_room() && expected.spent);
+                if has_a_sequel && rng.u8(..4) == 0 {
+                    afterwards.push(follow_up(rng, charge, &expected));
                 }
             }
             if afterwards.is_empty() && rng.u8(..4) == 0 {
-                let (_, changed) = &mut counters[rng.usize(..6)];
+                let (_, changed) = &mut counters[rng.usize(..7)];
                 *changed = limit(rng, changed.algorithm, period);
             }
         }

@@ -8,6 +8,8 @@ mod support;
 mod rig;
 
 mod arbitrary_input;
+mod bans;
+mod concurrency;
 mod costs;
 mod deciding;
 mod failure_modes;
@@ -16,6 +18,9 @@ mod lua_equals_rust;
 mod matching;
 mod memory;
 mod outages;
+mod receipt_model;
+mod receipts;
+mod receipts_in_outages;
 mod rule_kinds;
 mod simulation;
 mod stored_format;

@@ -16,12 +16,12 @@ const LOGIN: &str =
     "{key: login, rate_limit: {period: 15m, requests_per_unit: 5, algorithm: sliding_window_log}}";
 const QUOTA: &str = "{key: quota, rate_limit: {unit: month, requests_per_unit: 1000}}";
 
-async fn fleet(replicas: u16, redis: &Redis, rules: &[&str]) -> Vec<Rig> {
+pub async fn fleet(replicas: u16, redis: &Redis, rules: &[&str]) -> Vec<Rig> {
     Rig::fleet(replicas, store_settings(Some(redis.url())), rules).await
 }
 
 /// Does `work` while the server is frozen.
-async fn stalled<T>(redis: &Redis, fleet: &[Rig], work: impl Future<Output = T>) -> T {
+pub async fn stalled<T>(redis: &Redis, fleet: &[Rig], work: impl Future<Output = T>) -> T {
     redis.freeze();
     fleet
         .iter()
@@ -33,7 +33,7 @@ async fn stalled<T>(redis: &Redis, fleet: &[Rig], work: impl Future<Output = T>)
 }
 
 /// How many of so many calls pass, when they go to the replicas in turn.
-async fn in_turn(fleet: &[Rig], calls: usize, entries: &str) -> usize {
+pub async fn in_turn(fleet: &[Rig], calls: usize, entries: &str) -> usize {
     let mut passed = 0;
     for replica in fleet.iter().cycle().take(calls) {
         passed += replica.passing(1, &[entries]).await;
@@ -41,12 +41,12 @@ async fn in_turn(fleet: &[Rig], calls: usize, entries: &str) -> usize {
     passed
 }
 
-async fn settle(fleet: &[Rig]) {
+pub async fn settle(fleet: &[Rig]) {
     join_all(fleet.iter().map(Rig::settle)).await;
 }
 
 /// Kills Redis, and returns once every replica has noticed.
-async fn take_away(redis: &mut Redis, fleet: &[Rig], entries: &str) {
+pub async fn take_away(redis: &mut Redis, fleet: &[Rig], entries: &str) {
     redis.process.kill();
     for replica in fleet {
         replica.send([costing(entries, 0)]).await;

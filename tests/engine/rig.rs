@@ -110,6 +110,16 @@ pub fn refund(entries: &str, cost: u64) -> Descriptor {
     }
 }
 
+/// The descriptor that brings back the verdict's receipt for this key.
+pub fn receipt(verdict: &Verdict, key: &str, cost: Option<u64>) -> Descriptor {
+    let found = verdict.receipts.iter().find(|(known, _)| known == key);
+    let (_, receipt) = found.unwrap_or_else(|| panic!("no receipt for {key} in {verdict:?}"));
+    Descriptor {
+        cost,
+        ..Descriptor::new([(Descriptor::RECEIPT_KEY, receipt.to_text())])
+    }
+}
+
 pub fn standing(verdict: &Verdict, descriptor: usize) -> Standing {
     let standing = verdict.statuses[descriptor].standing();
     standing

@@ -156,3 +156,62 @@ async fn by_the_real_clock_every_key_expires_once_it_holds_nothing() {
         );
     }
 }
+
+/// A reservation, a place, their claims, a ban and a shadow limit, and then the receipt.
+const WITH_CLAIMS: &str = include_str!("../data/format-1-claims.txt");
+const RULE_WITH_CLAIMS: &str = "{key: team, rate_limits: [\
+    {unit: month, requests_per_unit: 10, cost: reserved, ban: {after: 2, for: [1m, 1h]}}, {concurrent: 5}, \
+    {unit: month, requests_per_unit: 9, shadow_mode: true}]}";
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn claims_places_and_bans_are_written_as_pinned() {
+    let redis = Redis::start();
+    let rig = Rig::new(Some(&redis), &[RULE_WITH_CLAIMS]).await;
+    let asking = |cost| Request {
+        cost,
+        ..Request::new("test", [descriptor("team")])
+    };
+    let verdict = rig.limiter.decide(&asking(8), None).await.unwrap();
+    for _ in 0..2 {
+        rig.limiter.decide(&asking(8), None).await.unwrap();
+    }
+    let found = dump(&redis);
+    // A claim's key has eight random bytes.
+    let without_chance = |dump: &str| {
+        let mut lines: Vec<_> = dump
+            .lines()
+            .map(|line| format!("{}{}", &line[..18], &line[34..]))
+            .collect();
+        lines.sort();
+        lines
+    };
+    let (pinned, _) = WITH_CLAIMS.split_once("receipt ").unwrap();
+    assert!(
+        without_chance(&found) == without_chance(pinned),
+        "found:\n{found}receipt {}",
+        verdict.receipts[0].1.to_text()
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn pinned_claims_places_bans_and_receipts_are_read() {
+    let redis = Redis::start();
+    let (pinned, receipt) = WITH_CLAIMS.split_once("receipt ").unwrap();
+    restore(&redis, pinned);
+    let rig = Rig::new(Some(&redis), &[RULE_WITH_CLAIMS]).await;
+    let look = async || {
+        let states = rig
+            .limiter
+            .inspect("test", descriptor("team"))
+            .await
+            .unwrap();
+        let used: Vec<_> = states.iter().map(|state| state.used).collect();
+        (used, states[0].retry_after)
+    };
+    assert_eq!(look().await, (vec![8, 1, 8], 60 * SECOND));
+    rig.send([costing(&format!("penstock.receipt={receipt}"), 3)])
+        .await;
+    assert_eq!(look().await, (vec![3, 0, 8], 60 * SECOND));
+}

@@ -71,6 +71,16 @@ impl BareClient {
         }
     }
 
+    /// Resets the stream of the last call, as a client does whose cancel crosses the answer.
+    pub fn cancel_last(&mut self) {
+        self.send(
+            RST_STREAM,
+            0,
+            self.next_stream - 2,
+            &u32::from(h2::Reason::CANCEL).to_be_bytes(),
+        );
+    }
+
     /// `fields` follow the method, the scheme and the path. `None` if HTTP/2 refuses the call.
     pub fn call(&mut self, fields: &[u8], is_padded: bool) -> Option<Code> {
         let stream = self.next_stream;

@@ -165,31 +165,6 @@ async fn a_refund_from_the_response_is_not_earned_by_a_429() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs Envoy"]
-async fn a_fixed_refund_after_a_429_only_cancels_that_charge() {
-    let penstock = Penstock::serve(
-        &policy("unit: hour, requests_per_unit: 3, charge: always"),
-        &[],
-    );
-    let spend = penstock::limiter::Request::new(
-        "shop",
-        [penstock::limiter::Descriptor::new([("api_key", "key-1")])],
-    );
-    penstock
-        .call(penstock::limiter::Request { cost: 3, ..spend })
-        .await
-        .unwrap();
-    let envoy = Envoy::deployed(&[&penstock.grpc], |config| {
-        config.replace(r#"format: "%RESP(x-refund)%""#, "number: 1")
-    })
-    .await;
-    for refunds in 1..=5 {
-        assert_eq!(envoy.statuses(1, "/", &[KEY]).await, [429]);
-        wait_for_decisions(&penstock, &[r#"outcome="refunded""#], refunds.into()).await;
-    }
-}
-
-#[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Envoy and Redis"]
 async fn a_rolling_restart_fails_no_request() {
     let (redis, policy) = (

@@ -22,6 +22,8 @@ mod load;
 mod metrics;
 mod overload;
 mod protocol;
+mod receipts;
+mod recipes;
 mod redis_access;
 mod redis_outages;
 mod redis_proxies;

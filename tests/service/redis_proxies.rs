@@ -221,3 +221,45 @@ async fn one_evicting_shard_is_found() {
     );
     penstock.process.wait_for_log("may evict counters");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs twemproxy and Redis"]
+async fn receipts_and_bans_stay_with_their_counters_behind_a_proxy_that_ignores_hash_tags() {
+    let shards = [(); 3].map(|()| Redis::start());
+    let (_proxy, port) = twemproxy(&shards, "");
+    let policy = "domain: test\ndescriptors: [{key: user, rate_limits: [{concurrent: 9}, \
+                  {period: 1h, requests_per_unit: 1, cost: reserved, ban: {after: 1, for: 1d}}]}]";
+    let penstock = Penstock::serve(policy, &[("REDIS", &format!("redis://127.0.0.1:{port}"))]);
+    for user in (0..10).map(|user| user.to_string()) {
+        let entry = format!("user={user}");
+        let first = run(&[
+            "ask",
+            "test",
+            &entry,
+            "--format=json",
+            "--grpc",
+            &penstock.grpc,
+        ])
+        .json();
+        assert!(!penstock.passes("user", &user).await);
+        let receipt = format!(
+            "penstock.receipt={}",
+            first["dynamicMetadata"]["receipts"]["user"]
+                .as_str()
+                .unwrap()
+        );
+        run(&[
+            "ask",
+            "test",
+            &receipt,
+            "--cost=0",
+            "--grpc",
+            &penstock.grpc,
+        ]);
+        assert_eq!(used(&penstock, "user", &user).await, 0);
+        assert!(!penstock.passes("user", &user).await);
+        run(&["reset", "test", &entry, "--admin", &penstock.admin]);
+        assert!(penstock.passes("user", &user).await);
+    }
+    assert_eq!(penstock.degraded().await, 0.0);
+}

@@ -53,6 +53,15 @@ impl Envoy {
     ///
     /// A failed call is a 500 here, and the timeout is one that a busy machine does not reach.
     pub async fn deployed(replicas: &[&str], edit: impl FnOnce(String) -> String) -> Self {
+        Self::in_front_of(backend().await, replicas, edit)
+    }
+
+    /// The same, with the back end on this port.
+    pub fn in_front_of(
+        backend: u16,
+        replicas: &[&str],
+        edit: impl FnOnce(String) -> String,
+    ) -> Self {
         let endpoint = |port: &str| {
             format!(
                 "              - endpoint: {{address: {{socket_address: {{address: 127.0.0.1, port_value: {port}}}}}}}\n"
@@ -70,7 +79,7 @@ impl Envoy {
                 format!("port_value: {port}}}"),
             ),
             (endpoint("8081"), replicas.collect()),
-            (endpoint("9000"), endpoint(&backend().await.to_string())),
+            (endpoint("9000"), endpoint(&backend.to_string())),
             ("timeout: 0.02s".to_owned(), "timeout: 30s".to_owned()),
             (
                 "failure_mode_deny: false".to_owned(),

@@ -3,6 +3,7 @@
 
 pub mod arbitrary;
 mod envoy;
+mod gated_backend;
 mod penstock;
 mod pki;
 mod process;
@@ -12,6 +13,7 @@ mod relay;
 use std::time::{Duration, Instant};
 
 pub use envoy::{Envoy, backend};
+pub use gated_backend::GatedBackend;
 pub use pki::Pki;
 pub use process::{Process, free_port, wait_for_port};
 pub use relay::{delaying_relay, rewriting_relay};

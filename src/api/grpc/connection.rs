@@ -18,8 +18,8 @@ use tonic_health::server::HealthReporter;
 use tower::ServiceExt;
 
 use super::bridge::{self, IncomingBody};
+use super::client::Client;
 use super::service::CallContext;
-use super::shedding::Shedder;
 use super::wire::SHOULD_RATE_LIMIT_PATH;
 use super::{general, service, shortcut};
 use crate::api::decider::Decider;
@@ -52,14 +52,14 @@ impl Handler for GrpcApi {
     ) -> BoxFuture<'a, Result<()>> {
         let intake = Intake::new(self.busy_connections.clone());
         let stream = Rationed::new(stream, intake.clone());
-        let shedder = Shedder::new(intake.clone());
+        let client = Client::new(self.decider.clone(), intake.clone());
         let connection = async move {
             let Some(tls) = &self.tls else {
-                return Box::pin(self.serve_calls(stream, &shedder, connections)).await;
+                return Box::pin(self.serve_calls(stream, &client, connections)).await;
             };
             let handshake = tls.accept(stream, connections.settings.read_timeout);
             let stream = Box::pin(handshake).await?;
-            Box::pin(self.serve_calls(stream, &shedder, connections)).await
+            Box::pin(self.serve_calls(stream, &client, connections)).await
         };
         Box::pin(async move { intake.take_turns(connection).await })
     }
@@ -84,11 +84,11 @@ impl GrpcApi {
     async fn serve_calls(
         &self,
         io: impl AsyncRead + AsyncWrite + Unpin,
-        shedder: &Arc<Shedder>,
+        client: &Arc<Client>,
         connections: &Connections,
     ) -> Result<()> {
         let settings = &connections.settings;
-        let handshake = http2().handshake(Inspected::new(io));
+        let handshake = http2().handshake(Inspected::new(io, client.cancellations.clone()));
         let mut connection = timeout(settings.read_timeout, handshake).await??;
 
         // Jitter keeps connections that began together from ending together.
@@ -105,7 +105,7 @@ impl GrpcApi {
                 biased;
                 accepted = connection.accept() => {
                     let Some((call, respond)) = accepted.transpose()? else { return Ok(()) };
-                    self.start_call(call, respond, shedder, settings.read_timeout);
+                    self.start_call(call, respond, client, settings.read_timeout);
                     was_used = true;
                 }
                 () = &mut old => break,
@@ -122,14 +122,14 @@ impl GrpcApi {
         connection.graceful_shutdown();
         let last_calls = async {
             while let Some((call, respond)) = connection.accept().await.transpose()? {
-                self.start_call(call, respond, shedder, settings.read_timeout);
+                self.start_call(call, respond, client, settings.read_timeout);
             }
             Ok(())
         };
         let grace = async {
             sleep(settings.grace).await;
             // To cut off a call that is on hold would let its request through before its turn.
-            while shedder.intake.has_calls() {
+            while client.shedder.intake.has_calls() {
                 sleep(GRACE_EXTENSION).await;
             }
         };
@@ -145,7 +145,7 @@ impl GrpcApi {
         &self,
         call: http::Request<RecvStream>,
         respond: SendResponse<Bytes>,
-        shedder: &Arc<Shedder>,
+        client: &Arc<Client>,
         read_timeout: Duration,
     ) {
         let (head, body) = call.into_parts();
@@ -155,22 +155,25 @@ impl GrpcApi {
             tokio::spawn(answer_other_method(self.routes.clone(), call, respond));
             return;
         }
-        let decider = self.decider.clone();
-        let arrived = shedder.intake.arrived();
+        let client = client.clone();
+        let arrived = client.shedder.intake.arrived();
         let whole_body = body.peek_whole();
         if let Some(request) = whole_body.and_then(|body| shortcut::read(&head.headers, body)) {
-            let call = shedder.begin(&decider, &head.headers, &request, arrived);
+            let call = client
+                .shedder
+                .begin(&client.decider, &head.headers, &request, arrived);
             // Spawning copies a future several times, so this large one is boxed first.
-            tokio::spawn(Box::pin(shortcut::answer(decider, request, call, respond)));
+            tokio::spawn(Box::pin(shortcut::answer(client, request, call, respond)));
         } else {
             let call = http::Request::from_parts(head, body);
             let routes = self.routes.clone();
             let context = CallContext {
                 arrived,
-                shedder: shedder.clone(),
+                client,
+                stream: respond.stream_id().as_u32(),
                 client_left: CancellationToken::new(),
             };
-            let answer = general::answer(decider, routes, call, respond, context, read_timeout);
+            let answer = general::answer(routes, call, respond, context, read_timeout);
             tokio::spawn(Box::pin(answer));
         }
     }

@@ -129,6 +129,7 @@ impl From<RateLimitResponse> for Response {
                 .map(header)
                 .collect(),
             dynamic_metadata: response.dynamic_metadata.map(struct_to_json),
+            places: Vec::new(),
         }
     }
 }

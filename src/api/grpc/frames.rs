@@ -1,10 +1,12 @@
-//! Looks at HTTP/2's frames on their way to and from h2, for two things that h2 does not offer.
+//! Looks at HTTP/2's frames on their way to and from h2, for what h2 does not offer.
 //!
-//! On the way in, `authority` makes every `:authority` one that h2 accepts. On the way out, each
-//! call that h2 refuses is counted, since the server would otherwise never hear of it.
+//! On the way in, `authority` makes every `:authority` one that h2 accepts, and `cancellations`
+//! hears of every reset. On the way out, each call that h2 refuses is counted, since the server
+//! would otherwise never hear of it.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, BufMut, BytesMut};
@@ -13,6 +15,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_util::io::poll_read_buf;
 
 use super::authority;
+use super::cancellations::Cancellations;
 use crate::net::Loss;
 
 /// A client sends these before its first frame.
@@ -33,15 +36,17 @@ struct Head {
     length: usize,
     kind: u8,
     flags: u8,
+    stream: u32,
 }
 
 impl Head {
     fn read(bytes: &[u8]) -> Option<Self> {
-        let [high, middle, low, kind, flags, ..] = *bytes.first_chunk::<HEAD_BYTES>()?;
+        let [high, middle, low, kind, flags, stream @ ..] = *bytes.first_chunk::<HEAD_BYTES>()?;
         Some(Self {
             length: u32::from_be_bytes([0, high, middle, low]) as usize,
             kind,
             flags,
+            stream: u32::from_be_bytes(stream),
         })
     }
 
@@ -61,12 +66,13 @@ pub(super) struct Inspected<S> {
 }
 
 impl<S> Inspected<S> {
-    pub(super) fn new(stream: S) -> Self {
+    pub(super) fn new(stream: S, cancellations: Arc<Cancellations>) -> Self {
         Self {
             stream,
             incoming: Incoming {
                 bytes: BytesMut::new(),
                 cleared: PREFACE_BYTES,
+                cancellations,
             },
             outgoing: Outgoing::default(),
         }
@@ -78,6 +84,7 @@ struct Incoming {
     bytes: BytesMut,
     /// So many bytes need no further look. That may be more than have arrived.
     cleared: usize,
+    cancellations: Arc<Cancellations>,
 }
 
 impl Incoming {
@@ -86,6 +93,9 @@ impl Incoming {
         while let Some(head) = self.bytes.get(self.cleared..).and_then(Head::read) {
             let start = self.cleared;
             let end = start + HEAD_BYTES + head.length;
+            if head.kind == RST_STREAM {
+                self.cancellations.note_reset(head.stream);
+            }
             if head.kind != HEADERS || head.length > MAX_PAYLOAD_BYTES {
                 self.cleared = end;
             } else if end <= self.bytes.len() {

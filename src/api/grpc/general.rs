@@ -5,7 +5,7 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
-use std::sync::Arc;
+
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -19,18 +19,19 @@ use super::bridge::{self, IncomingBody};
 use super::service::{BODIES, CallContext};
 use super::shortcut;
 use super::wire::{self, PREFIX_BYTES};
-use crate::api::decider::{Decider, MAX_REQUEST_BYTES};
+use crate::api::decider::MAX_REQUEST_BYTES;
 
 use crate::net::Unread;
 
 pub(super) async fn answer(
-    decider: Arc<Decider>,
     routes: Routes,
     mut call: http::Request<IncomingBody>,
     mut respond: SendResponse<Bytes>,
     context: CallContext,
     read_timeout: Duration,
 ) {
+    let client = context.client.clone();
+    let decider = &client.decider;
     let most_bytes = PREFIX_BYTES + MAX_REQUEST_BYTES;
     let body = match BODIES.read(call.body_mut(), most_bytes, read_timeout).await {
         Ok(body) => body,
@@ -50,10 +51,10 @@ pub(super) async fn answer(
 
     // A client may send the headers of many calls first, and then their bodies.
     if let Some(request) = shortcut::read(call.headers(), &body) {
-        let call = context
+        let call = client
             .shedder
-            .begin(&decider, call.headers(), &request, context.arrived);
-        return Box::pin(shortcut::answer(decider, request, call, respond)).await;
+            .begin(decider, call.headers(), &request, context.arrived);
+        return Box::pin(shortcut::answer(client, request, call, respond)).await;
     }
 
     let response = route(routes, call.map(|_| Full::new(body)), context, &mut respond).await;

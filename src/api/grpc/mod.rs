@@ -5,6 +5,8 @@
 
 mod authority;
 mod bridge;
+mod cancellations;
+mod client;
 mod connection;
 mod convert;
 mod frames;

@@ -11,10 +11,10 @@ use tonic::service::Routes;
 use tonic_health::pb::health_server::HealthServer;
 use tonic_health::server::{HealthReporter, HealthService};
 
+use super::client::Client;
 use super::proto::{
     FILE_DESCRIPTORS, RateLimitRequest, RateLimitResponse, RateLimitService, RateLimitServiceServer,
 };
-use super::shedding::Shedder;
 use crate::api::decider::{Decider, MAX_REQUEST_BYTES};
 use crate::limiter::Request;
 use crate::net::BodyBudget;
@@ -46,7 +46,8 @@ pub(super) static BODIES: BodyBudget = BodyBudget::new();
 #[derive(Clone)]
 pub(super) struct CallContext {
     pub arrived: Instant,
-    pub shedder: Arc<Shedder>,
+    pub client: Arc<Client>,
+    pub stream: u32,
     /// It is cancelled when the client resets its stream.
     pub client_left: CancellationToken,
 }
@@ -67,12 +68,20 @@ impl RateLimitService for Decider {
             return Ok(tonic::Response::new(self.refuse_oversized().into()));
         };
         let request = Request::from(message);
-        let call = context
-            .shedder
-            .begin(self, &metadata.into_headers(), &request, context.arrived);
-        let response = self
+        let call =
+            context
+                .client
+                .shedder
+                .begin(self, &metadata.into_headers(), &request, context.arrived);
+        let mut response = self
             .decide(&request, call, context.client_left.cancelled())
             .await?;
+        let places = std::mem::take(&mut response.places);
+        let client_left = context.client_left.is_cancelled();
+        context
+            .client
+            .cancellations
+            .note_answer(context.stream, places, client_left);
         Ok(tonic::Response::new(response.into()))
     }
 }

@@ -21,11 +21,11 @@ pub(super) struct Shedder {
 }
 
 impl Shedder {
-    pub(super) fn new(intake: Arc<Intake>) -> Arc<Self> {
-        Arc::new(Self {
+    pub(super) fn new(intake: Arc<Intake>) -> Self {
+        Self {
             intake,
             last_shed: Mutex::new(None),
-        })
+        }
     }
 
     /// Begins a call that `arrived` at that time: it is either shed, or taken on as work.

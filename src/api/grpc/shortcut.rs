@@ -11,9 +11,10 @@ use h2::server::SendResponse;
 use http::HeaderMap;
 use prost::Message;
 
+use super::client::Client;
 use super::proto::RateLimitRequest;
 use super::wire;
-use crate::api::decider::{Call, Decider};
+use crate::api::decider::Call;
 use crate::limiter::Request;
 
 /// What is kept of a larger message must count against the budget for bodies, as it does in tonic.
@@ -29,14 +30,24 @@ pub(super) fn read(headers: &HeaderMap, body: &Bytes) -> Option<Request> {
 }
 
 pub(super) async fn answer(
-    decider: Arc<Decider>,
+    client: Arc<Client>,
     request: Request,
     call: Call,
     mut respond: SendResponse<Bytes>,
 ) {
     let client_left = poll_fn(|context| respond.poll_reset(context).map(drop));
-    let result = decider.decide(&request, call, client_left).await;
-    wire::send(respond, result);
+    let mut result = client.decider.decide(&request, call, client_left).await;
+    let places = result
+        .as_mut()
+        .map(|response| std::mem::take(&mut response.places))
+        .unwrap_or_default();
+    let stream = if places.is_empty() {
+        0
+    } else {
+        respond.stream_id().as_u32()
+    };
+    let was_sent = wire::send(respond, result);
+    client.cancellations.note_answer(stream, places, !was_sent);
 }
 
 #[cfg(test)]

@@ -66,12 +66,15 @@ pub(super) fn timeout_of(headers: &HeaderMap) -> Option<Duration> {
     })
 }
 
-pub(super) fn send(respond: SendResponse<Bytes>, result: Result<Response, CallError>) {
+/// False if the client has gone.
+pub(super) fn send(respond: SendResponse<Bytes>, result: Result<Response, CallError>) -> bool {
     // A call that has no verdict is counted already.
     let has_verdict = result.is_ok();
-    if write(respond, result).is_err() && has_verdict {
+    let was_sent = write(respond, result).is_ok();
+    if !was_sent && has_verdict {
         note_that_client_left();
     }
+    was_sent
 }
 
 pub(super) fn note_that_client_left() {

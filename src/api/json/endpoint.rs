@@ -91,7 +91,9 @@ impl HttpApi {
         let (mut sender, receiver) = oneshot::channel();
         tokio::spawn(Box::pin(async move {
             let result = decider.decide(&request, call, sender.closed()).await;
-            let _ = sender.send(result);
+            if let Err(Ok(undelivered)) = sender.send(result) {
+                Box::pin(decider.limiter.free_places(undelivered.places)).await;
+            }
         }));
         match receiver.await {
             Ok(result) => respond(result),

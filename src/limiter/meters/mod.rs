@@ -9,5 +9,6 @@ mod tally;
 
 pub(crate) use extra::{EXTRA_COUNTS, ExtraCounts};
 pub use series::Meters;
+pub(super) use series::ReceiptResult;
 pub(crate) use series::{CallResult, RuleTotals};
 pub(super) use tallies::Tallies;

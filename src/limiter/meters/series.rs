@@ -17,6 +17,10 @@ use crate::store::DecidedBy;
 use crate::telemetry::{Column, CounterTable, MetricsSettings, Push};
 
 const UNKNOWN_DOMAIN: &str = "(unknown)";
+/// A rule has a column for each outcome, and then these.
+const NEAR_LIMIT: usize = Outcome::NAMES.len();
+const BANS: usize = NEAR_LIMIT + 1;
+const RULE_COLUMNS: usize = BANS + 1;
 
 /// What became of one call, as the `result` label of the metrics tells it.
 #[derive(Clone, Copy, Debug)]
@@ -57,6 +61,34 @@ impl CallResult {
     }
 }
 
+/// What became of one receipt, as the `result` label of the metrics tells it.
+#[derive(Clone, Copy, Debug)]
+pub(in crate::limiter) enum ReceiptResult {
+    Issued,
+    Settled,
+    /// It came back while Redis was away, and is settled afterwards.
+    Deferred,
+    /// It came back without a true cost, so its estimate stays spent.
+    WithoutCost,
+    /// Its client had left, so its places were freed at once.
+    Undelivered,
+    /// It has expired, or was settled before.
+    Unknown,
+    Damaged,
+}
+
+impl ReceiptResult {
+    const NAMES: [&str; 7] = [
+        "issued",
+        "settled",
+        "deferred",
+        "without_cost",
+        "undelivered",
+        "unknown",
+        "damaged",
+    ];
+}
+
 #[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub(crate) struct RuleTotals {
     pub domain: String,
@@ -73,6 +105,7 @@ pub struct Meters {
     pub(super) extra: Option<Box<dyn ExtraCounts>>,
     pub(in crate::limiter) calls: [Counter; CallResult::NAMES.len()],
     degraded: [Counter; FailureMode::ALL.len()],
+    receipts: [Counter; ReceiptResult::NAMES.len()],
     remembered_refusals: Counter,
     pub(in crate::limiter) decision_seconds: Histogram,
     pub(in crate::limiter) refused: RecentlyRefused,
@@ -80,7 +113,7 @@ pub struct Meters {
     pub(super) ignored_overrides: Counter,
     /// The tallies of labels that hold values from requests, and of the overflow labels.
     detailed: RwLock<HashMap<Names, Detailed>>,
-    rules: CounterTable<{ Outcome::NAMES.len() + 1 }>,
+    rules: CounterTable<RULE_COLUMNS>,
     domains: CounterTable<2>,
 }
 
@@ -112,6 +145,8 @@ impl Meters {
             extra,
             calls: CallResult::NAMES.map(calls),
             degraded: FailureMode::ALL.map(degraded),
+            receipts: ReceiptResult::NAMES
+                .map(|result| counter!("penstock_receipts_total", "result" => result)),
             remembered_refusals: counter!("penstock_remembered_refusals_total"),
             decision_seconds: histogram!("penstock_decision_duration_seconds"),
             refused: RecentlyRefused::new(),
@@ -121,6 +156,10 @@ impl Meters {
             rules: rule_table(push.clone()),
             domains: domain_table(push),
         }
+    }
+
+    pub(in crate::limiter) fn count_receipts(&self, result: ReceiptResult, receipts: usize) {
+        self.receipts[result as usize].increment(receipts as u64);
     }
 
     /// Counts a call once for each way in which this replica stood in for Redis.
@@ -151,7 +190,7 @@ impl Meters {
             allowed: counts[Outcome::Allowed as usize],
             denied: counts[Outcome::Denied as usize],
             shadow_denied: counts[Outcome::ShadowDenied as usize],
-            near_limit: counts[Outcome::NAMES.len()],
+            near_limit: counts[NEAR_LIMIT],
         });
         totals.retain(|rule| rule.allowed + rule.denied + rule.shadow_denied > 0);
         totals
@@ -207,7 +246,11 @@ impl Meters {
         {
             extra.publish(&names.domain, &names.levels, counts.extra);
         }
-        let count = |column| *counts.outcomes.get(column).unwrap_or(&counts.near_limit);
+        let count = |column| match column {
+            NEAR_LIMIT => counts.near_limit,
+            BANS => counts.bans,
+            outcome => counts.outcomes[outcome],
+        };
         self.rules
             .add(vec![names.domain, names.rule], std::array::from_fn(count));
     }
@@ -256,14 +299,19 @@ impl Meters {
     }
 }
 
-/// It has a column for each outcome, and then one for the calls near their limit.
-fn rule_table(push: Option<Push>) -> CounterTable<{ Outcome::NAMES.len() + 1 }> {
+fn rule_table(push: Option<Push>) -> CounterTable<RULE_COLUMNS> {
     let column = |index: usize| match Outcome::NAMES.get(index) {
         Some(outcome) => Column {
             metric: "penstock_decisions_total",
             help: "Limits that calls matched, by outcome.",
             label: Some(("outcome", outcome)),
             starts_at_zero: index <= Outcome::Denied as usize,
+        },
+        None if index == BANS => Column {
+            metric: "penstock_bans_total",
+            help: "Bans that began.",
+            label: None,
+            starts_at_zero: false,
         },
         None => Column {
             metric: "penstock_near_limit_total",

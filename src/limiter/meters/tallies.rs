@@ -58,7 +58,12 @@ impl Tallies {
     pub(crate) fn count(&self, decision: &Decision, clock: &Clock) {
         let plan = decision.plan;
         let Some(domain) = plan.domain else {
-            let descriptors = plan.request.descriptors.len();
+            let descriptors = plan
+                .request
+                .descriptors
+                .iter()
+                .filter(|descriptor| descriptor.receipt().is_none())
+                .count();
             self.meters
                 .unknown_domain
                 .fetch_add(descriptors as u64, Ordering::Relaxed);
@@ -72,7 +77,7 @@ impl Tallies {
         self.count_uncharged(plan, domain);
         for decided in decision.charges() {
             self.count_charge(&decided, domain);
-            if decided.outcome == Outcome::Denied {
+            if matches!(decided.outcome, Outcome::Denied | Outcome::ShadowDenied) {
                 self.meters.refused.count(&decided, clock.now());
             }
         }
@@ -92,7 +97,7 @@ impl Tallies {
             let has_rule = matched.node.is_some_and(|node| !node.rules.is_empty());
             if let Some(rule) = matched.unlimited {
                 self.of_rule(rule).add_outcome(Outcome::Allowed);
-            } else if !has_rule && !has_override {
+            } else if !has_rule && !has_override && descriptor.receipt().is_none() {
                 domain.unmatched.fetch_add(1, Ordering::Relaxed);
             }
         }
@@ -107,6 +112,9 @@ impl Tallies {
             (None, None) => &domain.overrides,
         };
         tally.add_outcome(decided.outcome);
+        if decided.begins_a_ban {
+            tally.add_ban();
+        }
         if decided.origin.is_taken_for_a_report && !decided.reading.spent {
             self.warn_once_of_recorded_refusal(decided);
         }

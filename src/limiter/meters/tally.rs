@@ -13,6 +13,7 @@ pub(super) struct Counts<N = u64> {
     /// These are in the order of [`Outcome`].
     pub outcomes: [N; Outcome::NAMES.len()],
     pub near_limit: N,
+    pub bans: N,
     pub extra: [N; EXTRA_COUNTS],
 }
 
@@ -25,6 +26,10 @@ impl Tally {
 
     pub(crate) fn add_near_limit(&self) {
         self.near_limit.fetch_add(1, Ordering::Relaxed);
+    }
+
+    pub(crate) fn add_ban(&self) {
+        self.bans.fetch_add(1, Ordering::Relaxed);
     }
 
     pub(crate) fn add_extra(&self, amounts: [u64; EXTRA_COUNTS]) {
@@ -40,7 +45,7 @@ impl Tally {
         let mut all = self
             .outcomes
             .iter()
-            .chain([&self.near_limit])
+            .chain([&self.near_limit, &self.bans])
             .chain(&self.extra);
         if all.all(|count| count.load(Ordering::Relaxed) == 0) {
             return None;
@@ -49,6 +54,7 @@ impl Tally {
         Some(Counts {
             outcomes: self.outcomes.each_ref().map(take),
             near_limit: take(&self.near_limit),
+            bans: take(&self.bans),
             extra: self.extra.each_ref().map(take),
         })
     }

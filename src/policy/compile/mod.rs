@@ -181,11 +181,15 @@ impl Compiler<'_> {
             };
             let id = |rule: &Rule| rule.limit.as_ref().map(|(_, id)| *id);
             if id(&rule).is_some() && rules.iter().any(|earlier| id(earlier) == id(&rule)) {
-                let message = "this limit has the algorithm and period of an earlier one, so they would share a counter";
+                let message = if rule.is_concurrent() {
+                    "an earlier limit is `concurrent` too, so they would share a counter"
+                } else {
+                    "this limit has the algorithm and period of an earlier one, so they would share a counter"
+                };
                 self.diagnostics
                     .error(start, message, "keep the stricter of the two");
             }
-            if spec.shadow_mode == Some(true) && !rule.replaces.is_empty() {
+            if (rule.shadow || spec.shadow_mode == Some(true)) && !rule.replaces.is_empty() {
                 let message = "a shadow rule still switches off the limits that it replaces";
                 self.diagnostics.warn(
                     replaces_at,
@@ -195,8 +199,12 @@ impl Compiler<'_> {
             }
             if !rule.is_named {
                 let path = self.policy.describe(&self.policy.nodes[node]);
+                let shadow = if rule.shadow { ", shadow" } else { "" };
                 rule.label = match rule.limit().filter(|_| several) {
-                    Some(limit) => format!("{path} [{}]", limit.period).into(),
+                    Some(_) if rule.is_concurrent() => {
+                        format!("{path} [concurrent{shadow}]").into()
+                    }
+                    Some(limit) => format!("{path} [{}{shadow}]", limit.period).into(),
                     None => path.into(),
                 };
             }

@@ -4,7 +4,9 @@ use std::sync::LazyLock;
 
 use super::values::{self, Read};
 use crate::model::text::{nearest, quoted};
-use crate::policy::spec::{Descriptors, FileSpec, LimitSpec, NodeSpec, Places, ReplacesSpec};
+use crate::policy::spec::{
+    BanSpec, Descriptors, FileSpec, HeaderNames, LimitSpec, NodeSpec, Places, ReplacesSpec,
+};
 use crate::policy::yaml::{Kind, Yaml};
 use crate::policy::{Diagnostics, Position};
 
@@ -34,10 +36,13 @@ pub(super) enum Section {
     Descriptor,
     File,
     Replaced,
+    Ban,
+    Headers,
 }
 
 impl Section {
-    const ALL: [Self; 4] = [Self::Limit, Self::Descriptor, Self::File, Self::Replaced];
+    /// Those that a stray key may have been meant for.
+    const USUAL: [Self; 4] = [Self::Descriptor, Self::Limit, Self::File, Self::Replaced];
 
     fn keys(self) -> impl Iterator<Item = &'static str> {
         fn keys_of<T: schemars::JsonSchema>() -> Vec<String> {
@@ -49,12 +54,14 @@ impl Section {
                 .flat_map(|keys| keys.keys().cloned())
                 .collect()
         }
-        static KEYS: LazyLock<[Vec<String>; 4]> = LazyLock::new(|| {
+        static KEYS: LazyLock<[Vec<String>; 6]> = LazyLock::new(|| {
             [
                 keys_of::<LimitSpec>(),
                 keys_of::<NodeSpec>(),
                 keys_of::<FileSpec>(),
                 keys_of::<ReplacesSpec>(),
+                keys_of::<BanSpec>(),
+                keys_of::<HeaderNames>(),
             ]
         });
         KEYS[self as usize].iter().map(String::as_str)
@@ -66,6 +73,8 @@ impl Section {
             "beside `key`",
             "at the top of the file",
             "inside `replaces`",
+            "inside `ban`",
+            "inside `headers`",
         ][self as usize]
     }
 
@@ -75,6 +84,8 @@ impl Section {
             "- key: NAME",
             "domain: NAME",
             "- name: NAME",
+            "{after: 3, for: [1m, 15m]}",
+            "{remaining: x-ratelimit-remaining-tokens}",
         ][self as usize]
     }
 }
@@ -215,7 +226,7 @@ impl<'d> Fields<'d> {
     }
 
     fn report_stray(&mut self, written: &str, at: Position) {
-        let sections = || std::iter::once(self.section).chain(Section::ALL);
+        let sections = || std::iter::once(self.section).chain(Section::USUAL);
         let meant = nearest(written, sections().flat_map(Section::keys));
         let home = sections().find(|section| section.keys().any(|key| Some(key) == meant));
         let unknown = || format!("unknown key {}", quoted(written));

@@ -5,7 +5,9 @@ mod fields;
 mod values;
 
 use self::fields::{Fields, Section};
-use super::spec::{ChargeMode, CostKind, FileSpec, LimitSpec, NodeSpec, ReplacesSpec};
+use super::spec::{
+    BanSpec, ChargeMode, CostKind, FileSpec, HeaderNames, LimitSpec, NodeSpec, ReplacesSpec,
+};
 use super::yaml::{self, Document, Kind, Yaml};
 use super::{Diagnostics, Position, SourceFile};
 use crate::algorithm::{Algorithm, Unit};
@@ -59,11 +61,11 @@ fn node(yaml: &Yaml, diagnostics: &mut Diagnostics) -> Option<NodeSpec> {
     Some(NodeSpec {
         key: fields.value("key", values::text),
         value: fields.value("value", values::text),
-        cidr: fields.value("cidr", values::texts),
+        cidr: fields.value("cidr", |yaml| values::several(yaml, values::text)),
         ipv6_prefix: fields.count("ipv6_prefix"),
         regex: fields.value("regex", values::text),
-        rate_limit: fields.section("rate_limit", limit),
-        rate_limits: fields.list("rate_limits", limit),
+        rate_limit: fields.section("rate_limit", only_limit),
+        rate_limits: fields.list("rate_limits", listed_limit),
         descriptors: fields.descriptors(node),
         exempt: fields.value("exempt", values::flag),
         shadow_mode: fields.value("shadow_mode", values::flag),
@@ -76,8 +78,32 @@ fn node(yaml: &Yaml, diagnostics: &mut Diagnostics) -> Option<NodeSpec> {
     })
 }
 
-fn limit(yaml: &Yaml, diagnostics: &mut Diagnostics) -> Option<LimitSpec> {
+/// envoyproxy/ratelimit ignores `shadow_mode` here, so a file that has it expects to be enforced.
+fn only_limit(yaml: &Yaml, diagnostics: &mut Diagnostics) -> Option<LimitSpec> {
     let mut fields = Fields::new(yaml, Section::Limit, diagnostics)?;
+    let has_shadow_mode = fields.value("shadow_mode", |_| Ok(())).is_some();
+    let spec = limit(fields);
+    if has_shadow_mode {
+        let at = spec.places.of("shadow_mode");
+        diagnostics.warn(
+            at,
+            "`shadow_mode` has no effect here",
+            "move it beside `key`",
+        );
+    }
+    Some(spec)
+}
+
+fn listed_limit(yaml: &Yaml, diagnostics: &mut Diagnostics) -> Option<LimitSpec> {
+    let mut fields = Fields::new(yaml, Section::Limit, diagnostics)?;
+    let shadow_mode = fields.value("shadow_mode", values::flag);
+    Some(LimitSpec {
+        shadow_mode,
+        ..limit(fields)
+    })
+}
+
+fn limit(mut fields: Fields) -> LimitSpec {
     let unlimited = fields.value("unlimited", values::flag);
     let unit = |yaml: &Yaml| match values::choice(yaml, &Unit::ALL, Unit::name) {
         // envoyproxy/ratelimit loads an unlimited rule with any unit that is not a real one.
@@ -85,7 +111,7 @@ fn limit(yaml: &Yaml, diagnostics: &mut Diagnostics) -> Option<LimitSpec> {
         unit => unit.map(Some),
     };
 
-    Some(LimitSpec {
+    LimitSpec {
         name: fields.value("name", values::text),
         requests_per_unit: fields.count("requests_per_unit"),
         unit: fields.value("unit", unit).flatten(),
@@ -106,7 +132,34 @@ fn limit(yaml: &Yaml, diagnostics: &mut Diagnostics) -> Option<LimitSpec> {
         }),
         unlimited,
         replaces: fields.list("replaces", replaced),
+        concurrent: fields.count("concurrent"),
+        hold_for: fields.value("hold_for", values::period),
+        ban: fields.section("ban", ban),
+        headers: fields.section("headers", headers),
+        shadow_mode: None,
         places: fields.finish(),
+    }
+}
+
+fn ban(yaml: &Yaml, diagnostics: &mut Diagnostics) -> Option<BanSpec> {
+    let mut fields = Fields::new(yaml, Section::Ban, diagnostics)?;
+    Some(BanSpec {
+        after: fields.count("after"),
+        lengths: fields.value("for", |yaml| values::several(yaml, values::period)),
+        forget_after: fields.value("forget_after", values::period),
+        places: fields.finish(),
+    })
+}
+
+fn headers(yaml: &Yaml, diagnostics: &mut Diagnostics) -> Option<HeaderNames> {
+    let mut fields = Fields::new(yaml, Section::Headers, diagnostics)?;
+    let [limit, remaining, reset] =
+        ["limit", "remaining", "reset"].map(|key| fields.value(key, values::header_name));
+    fields.finish();
+    Some(HeaderNames {
+        limit,
+        remaining,
+        reset,
     })
 }
 

@@ -25,10 +25,31 @@ pub(super) fn text(yaml: &Yaml) -> Read<String> {
 }
 
 /// One or a list.
-pub(super) fn texts(yaml: &Yaml) -> Read<Vec<String>> {
+pub(super) fn several<T>(yaml: &Yaml, read: fn(&Yaml) -> Read<T>) -> Read<Vec<T>> {
     match yaml.kind {
-        Kind::List => yaml.items().map(|item| text(&item)).collect(),
-        _ => Ok(vec![text(yaml)?]),
+        Kind::List => yaml.items().map(|item| read(&item)).collect(),
+        _ => Ok(vec![read(yaml)?]),
+    }
+}
+
+pub(super) fn header_name(yaml: &Yaml) -> Read<String> {
+    // A number in one of these would break the response, or contradict the rest of it.
+    const TAKEN: [&str; 7] = [
+        "connection",
+        "content-encoding",
+        "content-length",
+        "content-type",
+        "host",
+        "retry-after",
+        "transfer-encoding",
+    ];
+    let name = text(yaml)?;
+    match http::HeaderName::try_from(&name) {
+        Ok(valid) if TAKEN.contains(&valid.as_str()) => {
+            Err("that header has a meaning of its own; choose another".to_owned())
+        }
+        Ok(_) => Ok(name),
+        Err(_) => Err("write a header's name, in letters, digits and dashes".to_owned()),
     }
 }
 

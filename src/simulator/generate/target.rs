@@ -92,7 +92,9 @@ impl Target {
                 _,
                 window @ (Algorithm::FixedWindow
                 | Algorithm::SlidingWindowLog
-                | Algorithm::SlidingWindowCounter),
+                | Algorithm::SlidingWindowCounter
+                | Algorithm::Concurrent
+                | Algorithm::Ban),
             ) => Some(format!(
                 "Not exact: this target has no {window}. Its bucket admits up to {} in one period.",
                 limit.capacity + limit.count - 1

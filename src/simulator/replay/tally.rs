@@ -107,12 +107,16 @@ impl<'a> Tally<'a> {
             ));
         }
         let mut most_refused = callers::by_rule(&self.callers, options);
-        let rules = self
-            .policy
-            .rules()
-            .filter(|(node, _)| node.domain == self.mapping.domain.index);
-        let rules = rules
-            .filter(|(_, rule)| rule.limit.is_some())
+        let of_domain = || {
+            self.policy
+                .rules()
+                .filter(|(node, _)| node.domain == self.mapping.domain.index)
+        };
+        if of_domain().any(|(_, rule)| rule.is_concurrent()) {
+            findings.notes.push("Limits on requests at once are left out, since a replay does not follow requests to their ends.".to_owned());
+        }
+        let rules = of_domain()
+            .filter(|(_, rule)| rule.limit.is_some() && !rule.is_concurrent())
             .map(|(node, rule)| {
                 let (summary, outcomes) =
                     (self.policy.summarize(node, rule), self.outcomes[rule.index]);
@@ -122,7 +126,7 @@ impl<'a> Tally<'a> {
                 RuleFindings {
                     rule: summary.label,
                     limit: summary.limit,
-                    shadow: node.shadow,
+                    shadow: node.shadow || rule.shadow,
                     requests,
                     refused,
                     refused_share: share(refused, requests),

@@ -22,10 +22,10 @@ pub(super) fn refuse(knowledge: &Knowledge, charges: &[Charge], now: Micros) -> 
     if since_any_flood >= FRESH_FOR || charges.iter().any(|charge| charge.terms.must_record()) {
         return None;
     }
-    if !charges
-        .iter()
-        .any(|charge| is_flooded(knowledge, charge, now))
-    {
+    // The refusals by a limit that has a ban must reach Redis, to be counted.
+    let is_guarded = |index: usize| charges.get(index + 1).is_some_and(Charge::is_ban);
+    let mut unguarded = (0..charges.len()).filter(|index| !is_guarded(*index));
+    if !unguarded.any(|index| is_flooded(knowledge, &charges[index], now)) {
         return None;
     }
     // Another of the request's limits may be known to stand in the way for longer.

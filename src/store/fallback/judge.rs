@@ -4,7 +4,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::knowledge::Knowledge;
 use super::tab::{Item, Tab};
-use crate::algorithm::Admission;
+use crate::algorithm::{Action, Admission, Snapshot};
 use crate::model::FailureMode;
 use crate::model::clock::Micros;
 use crate::store::charge::Charge;
@@ -46,21 +46,55 @@ pub(super) fn judge(
     let mut items: Items = smallvec![None; charges.len()];
     for &index in &undecided {
         let charge = &charges[index];
+        let is_struck = is_struck(charges, readings, index);
         let reading = &mut readings[index];
+        let section = tabs.section(charge.key);
         // Under `error` it is the proxy that admits or refuses, so nobody here knows which.
         reading.spent = admission.spends(index) && charge.on_store_failure != FailureMode::Error;
-        if charge.terms.takes_effect(reading.spent) {
-            let section = tabs.section(charge.key);
-            let (item, after) =
-                knowledge.on_tab(section, charge, now, |tab| tab.take_on(&charge.terms, now));
+        if is_struck {
+            knowledge.on_tab(section, charge, now, |tab| {
+                strike(knowledge, tab, charge, now)
+            });
+            reading.snapshot = section
+                .get(charge.key)
+                .map(|tab| tab.look(&charge.terms, now).0);
+        } else if charge.terms.takes_effect(reading.spent) {
+            let take_on =
+                |tab: &mut Tab| (take_on(knowledge, tab, charge, now), tab.store_time(now));
+            let ((item, after), store_time) = knowledge.on_tab(section, charge, now, take_on);
             reading.snapshot = reading.snapshot.and(Some(after));
+            reading.now = store_time;
             items[index] = Some(item);
         }
         if !reading.fits {
-            tabs.section(charge.key).note_refusal(charge.key);
+            section.note_refusal(charge.key);
         }
     }
     Judgement { admission, items }
+}
+
+fn take_on(knowledge: &Knowledge, tab: &mut Tab, charge: &Charge, now: Micros) -> (Item, Snapshot) {
+    if charge.claim.is_none() {
+        return tab.take_on(&charge.terms, now);
+    }
+    let (after, errand) = tab.take_on_claim(charge, now);
+    knowledge.add_errand(tab, &errand);
+    (Item::OF_A_CLAIM, after)
+}
+
+/// A refusal counts toward a ban only if Redis would have refused too. One that has no snapshot may
+/// be for want of Redis, or of this replica's share.
+fn is_struck(charges: &[Charge], readings: &[Reading], index: usize) -> bool {
+    let is_certain_refusal = |reading: &Reading| !reading.fits && reading.snapshot.is_some();
+    charges[index].terms.action == Action::Strike
+        && readings[index].fits
+        && readings[..index].last().is_some_and(is_certain_refusal)
+}
+
+fn strike(knowledge: &Knowledge, tab: &mut Tab, charge: &Charge, now: Micros) {
+    let mut errand = charge.clone();
+    errand.terms.action = Action::Merge(tab.strike(&charge.terms, now));
+    knowledge.add_errand(tab, &errand);
 }
 
 /// Says whether the charge fits, and changes nothing.
@@ -85,8 +119,10 @@ fn by_failure_mode(
             };
             let fits = terms.fit(estimate, store_time);
             // If only this replica's share is spent, the wait is for Redis, and nobody knows it.
-            let knows_the_wait =
-                fits || knowledge.fleet.size() == 1 || was_seen_full(knowledge, charge, now);
+            let knows_the_wait = fits
+                || charge.is_ban()
+                || knowledge.fleet.size() == 1
+                || was_seen_full(knowledge, charge, now);
             Reading {
                 fits,
                 snapshot: knows_the_wait.then_some(estimate),

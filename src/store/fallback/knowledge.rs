@@ -8,7 +8,7 @@ use super::fleet::Fleet;
 use super::lateness::Lateness;
 use super::sighting::{FRESH_FOR, Sighting, Skew};
 use super::tab::{Item, Tab};
-use crate::algorithm::{Action, Counter};
+use crate::algorithm::{Action, Counter, Stamp};
 use crate::model::Role;
 use crate::model::clock::{Clock, Micros, SECOND};
 use crate::store::charge::Charge;
@@ -35,6 +35,7 @@ pub struct Knowledge {
     /// How many calls and settlements Redis has yet to answer, though nobody waits for them.
     pub(super) unanswered: AtomicUsize,
     usage_lost_in_flight: AtomicU64,
+    usage_lost_with_errands: AtomicU64,
 }
 
 impl Knowledge {
@@ -51,6 +52,7 @@ impl Knowledge {
             last_flood: AtomicU64::new(0),
             unanswered: AtomicUsize::new(0),
             usage_lost_in_flight: AtomicU64::new(0),
+            usage_lost_with_errands: AtomicU64::new(0),
         }
     }
 
@@ -153,6 +155,12 @@ impl Knowledge {
         })
     }
 
+    pub(super) fn add_errand(&self, tab: &mut Tab, errand: &Charge) {
+        let lost = tab.add_errand(errand);
+        self.usage_lost_with_errands
+            .fetch_add(lost, Ordering::Relaxed);
+    }
+
     /// Squares what this replica decided about a charge with what became of it in Redis.
     ///
     /// The charge has an `item` if it took effect here. Otherwise it must leave no trace there.
@@ -164,9 +172,29 @@ impl Knowledge {
         sent: Micros,
     ) {
         let now = self.now();
-        let Charge { key, terms, .. } = charge;
-        let mut tabs = self.tabs.lock(*key);
+        let mut tabs = self.tabs.lock(charge.key);
         let sighting = self.keep_sighting(charge, reading, sent, now);
+        let is_unknown = reading.decided_by == DecidedBy::Unknown;
+        if charge.claim.is_none() {
+            self.reconcile_units(&mut tabs, charge, item, reading, now);
+        } else if item.is_none() && (is_unknown || reading.spent) {
+            // A claim that took effect here has its errand already, whatever became of it there.
+            self.give_back_on(&mut tabs, charge, reading, now);
+        }
+        if let Some(sighting) = sighting {
+            self.rebase(&mut tabs, charge, &sighting, now);
+        }
+    }
+
+    fn reconcile_units(
+        &self,
+        tabs: &mut Section<Tab>,
+        charge: &Charge,
+        item: Option<Item>,
+        reading: &Reading,
+        now: Micros,
+    ) {
+        let Charge { key, terms, .. } = charge;
         let is_unknown = reading.decided_by == DecidedBy::Unknown;
         let took_effect_there =
             reading.decided_by == DecidedBy::Store && terms.takes_effect(reading.spent);
@@ -175,7 +203,7 @@ impl Knowledge {
         }
         if let Some(item) = item {
             // A tab that has gone has been reset or evicted, or has nothing left that counts.
-            change_tab(&mut tabs, *key, now, |tab| {
+            change_tab(tabs, *key, now, |tab| {
                 tab.land(terms);
                 // What may have run is never sent again.
                 if !took_effect_there && !is_unknown {
@@ -186,10 +214,7 @@ impl Knowledge {
         // A stall can carry a charge into the next window, which it is no part of.
         let is_misplaced = |item: Item| terms.needs_room() && reading.now >= item.lapses;
         if took_effect_there && item.is_none_or(is_misplaced) {
-            self.give_back_on(&mut tabs, charge, reading, now);
-        }
-        if let Some(sighting) = sighting {
-            self.rebase(&mut tabs, charge, &sighting, now);
+            self.give_back_on(tabs, charge, reading, now);
         }
     }
 
@@ -205,7 +230,16 @@ impl Knowledge {
         reading: &Reading,
         now: Micros,
     ) {
-        if let Some(charged) = reading.snapshot {
+        if charge.claim.is_some() {
+            let mut errand = charge.clone();
+            errand.terms.action = Action::Settle {
+                estimate: std::mem::take(&mut errand.terms.cost),
+                stamp: Stamp::NOW,
+                leaves_a_mark: reading.decided_by != DecidedBy::Store,
+                is_current: true,
+            };
+            self.on_tab(tabs, charge, now, |tab| self.add_errand(tab, &errand));
+        } else if let Some(charged) = reading.snapshot {
             self.on_tab(tabs, charge, now, |tab| {
                 tab.give_back(charge.terms.cost, charged)
             });
@@ -247,11 +281,14 @@ impl Knowledge {
         let Some(last) = charges.last() else { return };
         let mut tabs = self.tabs.lock(last.key);
         let sighting = self.keep_sighting(last, reading, sent, now);
+        let (charges, errands) =
+            charges.split_at(charges.partition_point(|charge| !charge.can_be_repeated()));
         tabs.update(last.key, |tab| {
             tab.is_being_recorded = false;
+            tab.conclude_errands(errands, reading.decided_by == DecidedBy::Store);
             charges.iter().for_each(|charge| tab.land(&charge.terms));
         });
-        if reading.decided_by == DecidedBy::Nobody {
+        if reading.decided_by == DecidedBy::Nobody && !charges.is_empty() {
             // The tab has been closed meanwhile if give-backs were all that it had.
             if charges
                 .iter()
@@ -308,7 +345,7 @@ impl Knowledge {
     pub fn usage_lost(&self) -> [u64; 2] {
         [
             self.usage_lost_in_flight.load(Ordering::Relaxed),
-            self.tabs.usage_lost(),
+            self.tabs.usage_lost() + self.usage_lost_with_errands.load(Ordering::Relaxed),
         ]
     }
 

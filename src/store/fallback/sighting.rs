@@ -1,6 +1,6 @@
 //! How one counter stood when Redis last showed it.
 
-use crate::algorithm::{Algorithm, Counter, Snapshot, Terms};
+use crate::algorithm::{Counter, Snapshot, Terms};
 use crate::model::clock::Micros;
 use crate::store::table::Kept;
 
@@ -83,7 +83,7 @@ impl Sighting {
 
 /// It is the same for all terms where the snapshot does not depend on them.
 fn may_stay(terms: &Terms) -> u16 {
-    if terms.limit.algorithm != Algorithm::SlidingWindowLog {
+    if !terms.limit.algorithm.is_log() {
         return 0;
     }
     u16::try_from(terms.may_stay()).unwrap_or(u16::MAX)

@@ -5,19 +5,22 @@
 //!
 //! | Argument | Holds |
 //! |---|---|
-//! | `KEYS` | The distinct counters |
+//! | `KEYS` | The distinct counters and claims |
 //! | `ARGV[1]` | The time, if a test dictates it. Otherwise it is empty |
-//! | `ARGV[2]` | The distinct terms, 110 bytes each |
+//! | `ARGV[2]` | The distinct terms |
 //! | `ARGV[3]` | The charges of all requests in order, 5 bytes each |
+//! | `ARGV[4]` | For each charge that has a claim, that key's index in 2 bytes. It is left out if none has |
 //!
 //! | Terms | Bytes | Hold |
 //! |---|---|---|
 //! | algorithm, action, role | 1 each | The numbers of `Algorithm`, [`action_number`] and `Role` |
-//! | asked, always, has a calendar | 1 each | 0 or 1 |
+//! | asked, always | 1 each | 0 or 1 |
+//! | how many further numbers | 1 | |
 //! | count, capacity, ceiling, period | 8 each | The limit |
 //! | cost, ahead, longest delay | 8 each | The delay is -1 if there is no bound on it |
-//! | boundaries | 3 × 8 | The calendar's: this window's start, its end, and the next one's end |
-//! | the action's numbers | 3 × 8 | A give-back's snapshot. Otherwise the third is the stamp |
+//! | how long a claim lasts | 8 | 0 if there is none |
+//! | the action's numbers | 3 × 8 | A snapshot; or to settle, the estimate and 1 to leave a mark. Without a snapshot the third is the stamp |
+//! | further numbers | 8 each | For a calendar: this window's start, its end, and the next one's end. For a ban: `forget_after`, and its lengths |
 //!
 //! | Charge | Bytes | Holds |
 //! |---|---|---|
@@ -33,11 +36,12 @@
 use bytes::{Buf, BufMut};
 use indexmap::IndexSet;
 use redis::Value;
+use smallvec::SmallVec;
 
 use super::keyspace::Keyspace;
 use super::script;
 use super::server_clock::Time;
-use crate::algorithm::{Action, Snapshot, Stamp};
+use crate::algorithm::{Action, Limit, Snapshot, Stamp};
 use crate::model::clock::Micros;
 use crate::store::{Charge, CounterKey, DecidedBy, Reading, Readings};
 
@@ -58,6 +62,9 @@ fn action_number(action: Action) -> u8 {
         Action::Refund => 1,
         Action::GiveBack(_) => 2,
         Action::Record(_) => 3,
+        Action::Settle { .. } => 4,
+        Action::Strike => 5,
+        Action::Merge(_) => 6,
     }
 }
 
@@ -66,6 +73,7 @@ pub(super) struct Batch {
     dictated_time: String,
     terms: Vec<u8>,
     charges: Vec<u8>,
+    claims: Vec<u8>,
 }
 
 impl Batch {
@@ -82,6 +90,7 @@ impl Batch {
             dictated_time,
             terms: Vec::new(),
             charges: Vec::with_capacity(CHARGE_BYTES * requests.len()),
+            claims: Vec::new(),
         };
         let mut distinct_terms = Vec::new();
         for request in requests {
@@ -91,7 +100,15 @@ impl Batch {
                     Some(next) if next.group != charge.group => Ending::Group,
                     Some(_) => Ending::Nothing,
                 };
+                if charge.is_ban() {
+                    // A proxy chooses its server by the first key.
+                    batch.keys.insert(charge.home());
+                }
                 let (counter, _) = batch.keys.insert_full(charge.key);
+                if let Some(id) = charge.claim {
+                    let (claim, _) = batch.keys.insert_full(charge.key.claim(id));
+                    put_index(&mut batch.claims, claim);
+                }
                 let terms = batch.index_of_terms(charge, &mut distinct_terms, now);
                 put_index(&mut batch.charges, counter);
                 put_index(&mut batch.charges, terms);
@@ -128,7 +145,7 @@ impl Batch {
         };
         let bytes =
             script.len() + 64 * (self.keys.len() + 1) + self.terms.len() + self.charges.len();
-        let mut command = redis::Cmd::with_capacity(self.keys.len() + 6, bytes);
+        let mut command = redis::Cmd::with_capacity(self.keys.len() + 7, bytes + self.claims.len());
         command.arg(verb).arg(script).arg(self.keys.len());
         for key in &self.keys {
             command.arg(&keyspace.name(*key)[..]);
@@ -137,6 +154,9 @@ impl Batch {
             .arg(&self.dictated_time)
             .arg(&self.terms[..])
             .arg(&self.charges[..]);
+        if !self.claims.is_empty() {
+            command.arg(&self.claims[..]);
+        }
         command
     }
 }
@@ -154,12 +174,14 @@ fn put_numbers(out: &mut Vec<u8>, numbers: &[u64]) {
 
 fn put_terms(out: &mut Vec<u8>, Charge { terms, role, .. }: &Charge, now: Micros) {
     let limit = &terms.limit;
+    let further = further_numbers(limit, now);
     out.put_slice(&[
         limit.algorithm as u8,
         action_number(terms.action),
         *role as u8,
     ]);
-    out.put_slice(&[terms.asked, terms.always, limit.calendar.is_some()].map(u8::from));
+    out.put_slice(&[terms.asked, terms.always].map(u8::from));
+    out.put_u8(u8::try_from(further.len()).unwrap_or(u8::MAX));
     put_numbers(
         out,
         &[
@@ -172,17 +194,32 @@ fn put_terms(out: &mut Vec<u8>, Charge { terms, role, .. }: &Charge, now: Micros
     put_numbers(out, &[terms.cost, terms.ahead]);
     let max_delay = terms.max_delay.filter(|_| terms.takes_a_turn());
     out.put_f64_le(max_delay.map_or(-1.0, |delay| delay as f64));
-    let boundaries = match &limit.calendar {
-        Some(calendar) => [0, 1, 2].map(|windows_ahead| calendar.boundary(now, windows_ahead)),
-        None => [0; 3],
-    };
-    put_numbers(out, &boundaries);
+    put_numbers(out, &[terms.claim_lasts]);
     let of_action = match terms.action {
-        Action::Spend | Action::Refund => [0, 0, Stamp::NOW.0],
+        Action::Spend | Action::Refund | Action::Strike => [0, 0, Stamp::NOW.0],
         Action::Record(Stamp(stamp)) => [0, 0, stamp],
-        Action::GiveBack(Snapshot(charged)) => charged,
+        Action::GiveBack(Snapshot(numbers)) | Action::Merge(Snapshot(numbers)) => numbers,
+        Action::Settle {
+            estimate,
+            leaves_a_mark,
+            stamp,
+            ..
+        } => [estimate, leaves_a_mark.into(), stamp.0],
     };
     put_numbers(out, &of_action);
+    put_numbers(out, &further);
+}
+
+fn further_numbers(limit: &Limit, now: Micros) -> SmallVec<[u64; 4]> {
+    let mut numbers = SmallVec::new();
+    if let Some(calendar) = &limit.calendar {
+        numbers.extend([0, 1, 2].map(|windows_ahead| calendar.boundary(now, windows_ahead)));
+    }
+    if let Some(times) = &limit.ban_times {
+        numbers.push(times.forget_after.micros());
+        numbers.extend(times.lengths.iter().map(|length| length.micros()));
+    }
+    numbers
 }
 
 pub(super) struct BatchReply<'a> {

@@ -2,13 +2,16 @@
 
 use redis::{ErrorKind, Pipeline, RedisResult};
 
-use super::backend::Backend;
+use super::backend::{Backend, Sharding};
 use super::errors::{MOST_REDIRECTS, redirect_target};
-use super::silence::unless_silent;
+use super::silence::{query, unless_silent};
 use crate::store::CounterKey;
 
 /// The counters must share a hash tag. They go all at once, unless their slot is being moved.
 pub(super) async fn delete(backend: &Backend, keys: &[CounterKey]) -> RedisResult<()> {
+    if backend.sharding() == Sharding::ByKey {
+        return delete_wherever_any_is(backend, keys).await;
+    }
     match delete_together(backend, keys).await {
         Err(error) if error.code() == Some("TRYAGAIN") => {
             for key in keys {
@@ -18,6 +21,22 @@ pub(super) async fn delete(backend: &Backend, keys: &[CounterKey]) -> RedisResul
         }
         deleted => deleted,
     }
+}
+
+/// Behind a proxy that ignores hash tags, a ban lies on the server of the counter that it guards.
+async fn delete_wherever_any_is(backend: &Backend, keys: &[CounterKey]) -> RedisResult<()> {
+    let names: Vec<_> = keys
+        .iter()
+        .map(|key| backend.keyspace.name(*key).to_vec())
+        .collect();
+    let mut connection = backend.dialer.dial(&backend.node_of(0)?).await?;
+    for first in &names {
+        let mut command = redis::cmd("EVAL");
+        command.arg("return redis.call('DEL', unpack(KEYS))");
+        command.arg(1 + names.len()).arg(first).arg(&names);
+        query::<()>(&command, &mut connection).await?;
+    }
+    Ok(())
 }
 
 async fn delete_together(backend: &Backend, keys: &[CounterKey]) -> RedisResult<()> {

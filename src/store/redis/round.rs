@@ -71,7 +71,7 @@ async fn screen(
 ) -> RedisResult<Vec<ScriptCall>> {
     let mut pipeline = Pipeline::with_capacity(calls.len());
     for call in &calls {
-        let name = backend.keyspace.name(call.tickets[0].charges[0].key);
+        let name = backend.keyspace.name(call.tickets[0].charges[0].home());
         pipeline.cmd("MGET").arg(&name[..]);
     }
     let replies: Vec<RedisResult<Value>> =
@@ -192,7 +192,7 @@ fn group(backend: &Backend, mut tickets: Vec<Ticket>) -> Vec<ScriptCall> {
 
     // Counters with the same home are certain to be on the same server.
     let home = |charge: &Charge| {
-        let key = (sharding == Sharding::ByKey).then_some(charge.key);
+        let key = (sharding == Sharding::ByKey).then(|| charge.home());
         (backend.keyspace.tag(charge.key), key)
     };
     let has_several_homes = |ticket: &mut Ticket| {

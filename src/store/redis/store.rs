@@ -13,7 +13,9 @@ use super::lanes::{Lanes, Route};
 use super::ticket::{Delivery, Reply};
 use crate::algorithm::Limit;
 use crate::model::clock::SECOND;
-use crate::store::{Charges, CounterKey, DecidedBy, Reading, Readings, Shard, Store, Unavailable};
+use crate::store::{
+    Charge, Charges, CounterKey, DecidedBy, Reading, Readings, Shard, Store, Unavailable,
+};
 
 pub struct RedisStore {
     /// The main deployment, and perhaps a second for the limits whose period is one second.
@@ -49,7 +51,7 @@ impl RedisStore {
     ///
     /// These parts cannot be withdrawn, so one that comes too late runs, and is given back.
     async fn decide_by_counter(&self, charges: &Charges) -> Readings {
-        let parts = charges.split(|charge| charge.key);
+        let parts = charges.split(Charge::home);
         let sent: Vec<_> = parts
             .iter()
             .map(|part| self.send(&part.charges, Delivery::Alone))

@@ -52,7 +52,7 @@ impl Keep {
     /// For a counter that stands like this at `now`.
     pub fn until_empty(counter: Snapshot, limit: &Limit, now: Micros, rule: RuleId) -> Self {
         Self::new(
-            counter.reset_after(limit, now),
+            counter.lasts(limit, now),
             counter.held(limit, now),
             limit,
             rule,

@@ -79,7 +79,7 @@ impl ExtraCounts for RuleStats {
         };
         let near_limit =
             |under_the_limit: u64| (before + under_the_limit).saturating_sub(near.max(before));
-        if reading.fits {
+        if decided.fits {
             return [cost, cost, near_limit(cost), 0, 0, 0];
         }
         let room = match reading.snapshot {

@@ -61,7 +61,7 @@ struct Run {
     reset: Option<(u64, usize)>,
 }
 
-fn spell(rng: &mut Rng, replicas: usize) -> Spell {
+pub fn spell(rng: &mut Rng, replicas: usize) -> Spell {
     let troubles = [
         Trouble::Stall,
         Trouble::Stall,
@@ -205,6 +205,7 @@ fn effect(terms: &Terms, spent: bool) -> i64 {
     match terms.action {
         Action::Spend | Action::Record(_) => cost,
         Action::Refund | Action::GiveBack(_) => -cost,
+        Action::Settle { .. } | Action::Strike | Action::Merge(_) => unreachable!(),
     }
 }
 

@@ -117,7 +117,7 @@ impl World {
 
     fn run_by_counter(&self, charges: &Charges) -> Readings {
         let mut readings = Reading::blanks(charges.len(), DecidedBy::Nobody);
-        for part in charges.split(|charge| charge.key) {
+        for part in charges.split(Charge::home) {
             for (index, reading) in part.indices.iter().zip(self.run(&part.charges)) {
                 readings[*index] = reading;
             }

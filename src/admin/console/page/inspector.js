@@ -15,6 +15,7 @@ import { element, fill, find, messageOf, number, part, terms, toast, valuesOf } 
  * @property {boolean} shadow
  * @property {number} retry_after_seconds
  * @property {number} reset_after_seconds
+ * @property {{strikes: number, after: number, ends_after_seconds: number}} [ban]
  */
 
 const form = find("#subject", HTMLFormElement);
@@ -62,11 +63,13 @@ function wait(seconds) {
 }
 
 /** @param {Counter} counter */
-function card({ rule, limit, capacity, used, remaining, blocked, shadow, retry_after_seconds, reset_after_seconds }) {
+function card(counter) {
+  const { rule, limit, capacity, used, remaining, blocked, shadow, retry_after_seconds, reset_after_seconds } = counter;
+  const refusal = counter.ban?.ends_after_seconds ? "Banned" : "Blocked";
   const state = element(
     "b",
     { className: blocked ? "refused" : "allowed" },
-    blocked ? "Blocked" : shadow ? "Shadow" : "Passing",
+    blocked ? refusal : shadow ? "Shadow" : "Passing",
   );
   const facts = terms([
     ["Limit", limit],
@@ -75,6 +78,7 @@ function card({ rule, limit, capacity, used, remaining, blocked, shadow, retry_a
     ["Next request passes", wait(retry_after_seconds)],
     ["Unused again", wait(reset_after_seconds)],
   ]);
+  if (counter.ban) facts.push(...terms([["Refusals toward a ban", `${counter.ban.strikes} of ${counter.ban.after}`]]));
   const title = element("div", { className: "row" }, element("b", {}, rule), state);
   return element("div", { className: "counter" }, title, element("dl", { className: "facts" }, ...facts));
 }

@@ -6,7 +6,7 @@ import { element, fill, fillTable, find, number, onButtonIn, part, percent, term
 import { inspectCaller, offerDomains, startInspector } from "./inspector.js";
 
 /** @typedef {{domain: string, rule: string, allowed: number, denied: number, shadow_denied: number}} Totals */
-/** @typedef {import("./inspector.js").Subject & {rule: string, exact: boolean, refusals: number}} Refused */
+/** @typedef {import("./inspector.js").Subject & {rule: string, exact: boolean, shadow: boolean, refusals: number}} Refused */
 /** @typedef {{rules: Totals[], refused: Refused[]}} Top */
 /**
  * @typedef {object} Policy
@@ -85,10 +85,10 @@ function showTraffic(rules) {
 /** @param {Refused[]} refused */
 function showCallers(refused) {
   callers = refused;
-  const rows = refused.map(({ domain, rule, entries, refusals }, index) => [
+  const rows = refused.map(({ domain, rule, shadow, entries, refusals }, index) => [
     entries.map(({ key, value }) => `${key}=${value}`).join(" "),
     domain,
-    rule,
+    shadow ? `${rule} (shadow)` : rule,
     number(refusals),
     element("button", { className: "quiet", value: String(index) }, "Inspect"),
   ]);

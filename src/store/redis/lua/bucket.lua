@@ -22,8 +22,9 @@ local function load_bucket()
     return lower(terms, whole, parts, now, mul_div(now - at, terms.count, terms.period))
   end
 
-  local function add(_, whole, parts, at, units)
-    return whole + units, parts, at
+  local function add(terms, whole, parts, at, units)
+    local has_drained = terms.stamp < at
+    return has_drained and whole or whole + units, parts, at
   end
 
   local function undo(terms, whole, parts, at)

@@ -1,9 +1,17 @@
--- The counters of this call, by their index in KEYS, and the twin of Counter::record.
+-- The counters and claims of this call, by their index in KEYS, and the twin of Counter::record.
 
 local keys = KEYS
--- Each counter's packed value, or false. MGET passes over a log, which is no string, so a log's
--- table is put here when it is opened.
-local stored = call('MGET', unpack(keys))
+-- Each counter's packed value, or false. MGET passes over a list. A log's table is put
+-- here when it is opened.
+local stored
+do
+  -- Lua can pass only so many arguments at once.
+  local AT_ONCE = 4000
+  stored = call('MGET', unpack(keys, 1, #keys < AT_ONCE and #keys or AT_ONCE))
+  for index = AT_ONCE + 1, #keys do
+    stored[index] = call('MGET', keys[index])[1]
+  end
+end
 -- For each counter that has changed, when it will hold nothing. A log says that when it is saved.
 local empty_at, CHANGED_LOG = { false }, -1
 -- For each bucket that has refused, when it will hold nothing. The table is made when it is needed.
@@ -28,19 +36,22 @@ local function load_record()
 
   local function record_in_log(terms, counter, takes_effect)
     local algorithm, log = terms.algorithm, stored[counter]
+    local before = algorithm.held(terms, log)
     if takes_effect then
       if terms.adds then
-        algorithm.add(terms, log, units_to_add(terms, algorithm.held(terms, log)))
+        algorithm.add(terms, log, units_to_add(terms, before))
       else
         algorithm.undo(terms, log)
       end
       empty_at[counter] = CHANGED_LOG
     end
-    return pack('<ddd', algorithm.summary(terms, log))
+    local held, blocking, newest = algorithm.summary(terms, log)
+    return pack('<ddd', held, blocking, newest), held - before
   end
 
-  -- Carries out the terms, given whether they are spent, and returns the counter afterwards, packed.
-  return function(terms, counter, spent, fits)
+  -- Carries out the terms, given whether they are spent. Returns the counter afterwards, packed,
+  -- and how many units went in. For a ban, `is_struck` says that the charge before it did not fit.
+  return function(terms, counter, spent, fits, is_struck)
     local algorithm = terms.algorithm
     local takes_effect = terms.cost > 0 and (spent or terms.always or terms.action ~= SPEND)
     if algorithm.is_log then
@@ -52,21 +63,24 @@ local function load_record()
     else
       a, b, c, held = algorithm.advance(terms, 0, 0, 0)
     end
-    if not takes_effect then
+    local new_a, new_b, new_c
+    if algorithm.is_ban then
+      new_a, new_b, new_c = algorithm.change(terms, is_struck, a, b, c)
+    elseif takes_effect and terms.adds then
+      new_a, new_b, new_c = algorithm.add(terms, a, b, c, units_to_add(terms, held))
+    elseif takes_effect then
+      new_a, new_b, new_c = algorithm.undo(terms, a, b, c)
+    end
+    if not new_a then
       if not fits and held > 0 and algorithm.drains then
         refused_until = refused_until or {}
         refused_until[counter] = algorithm.empty_at(terms, a, b, c)
       end
-      return pack('<ddd', a, b, c)
+      return pack('<ddd', a, b, c), 0
     end
-    if terms.adds then
-      a, b, c = algorithm.add(terms, a, b, c, units_to_add(terms, held))
-    else
-      a, b, c = algorithm.undo(terms, a, b, c)
-    end
-    local value = pack('<ddd', a, b, c)
-    empty_at[counter] = algorithm.empty_at(terms, a, b, c)
+    local value = pack('<ddd', new_a, new_b, new_c)
+    empty_at[counter] = algorithm.empty_at(terms, new_a, new_b, new_c)
     stored[counter] = empty_at[counter] > 0 and value
-    return value
+    return value, (new_a - a) + (new_b - b)
   end
 end

@@ -5,8 +5,8 @@ local ENDS_NOTHING, ENDS_REQUEST = 0, 2
 
 -- The pieces of the reply: the time, and then a snapshot for each charge.
 local reply, replied = { pack('<d', now), false, false }, 1
--- These two are made when they are first needed.
-local exceptions, record
+-- These are made when they are first needed.
+local exceptions, record, record_claim
 
 -- What the first pass over a request leaves for the second. It is one flat table with seven slots
 -- for each charge, since a table for each would cost more than its decision:
@@ -37,7 +37,7 @@ while position <= last_position do
     local value, a, b, c, held = stored[counter], nil, nil, nil, nil
     if algorithm.is_log then
       if type(value) ~= 'table' then
-        value = algorithm.open(terms, keys[counter])
+        value = algorithm.open(terms, keys[counter], value)
         stored[counter] = value
       end
       held = algorithm.held(terms, value)
@@ -106,8 +106,14 @@ while position <= last_position do
       reply[replied] = spent_value
     else
       record = record or load_record()
-      local charge_index, fits = replied - 2, in_hand[at + 3]
-      reply[replied] = record(in_hand[at + 2], counter, spent, fits)
+      local charge_index, terms, fits = replied - 2, in_hand[at + 2], in_hand[at + 3]
+      if terms.claim_lasts then
+        record_claim = record_claim or load_claims(record)
+        reply[replied], spent = record_claim(terms, counter, spent, fits)
+      else
+        local last_did_not_fit = at > 0 and not in_hand[at - SLOTS + 3]
+        reply[replied] = record(terms, counter, spent, fits, last_did_not_fit)
+      end
       if not spent then
         exceptions = exceptions or {}
         exceptions[#exceptions + 1] = pack('<HB', charge_index, fits and 1 or 0)

@@ -5,7 +5,7 @@ local function load_fixed_window()
       return count, 0, ends, count
     end
     -- The service passes the calendar's boundaries around what it believes the time to be.
-    local boundaries = terms.boundaries
+    local boundaries = terms.further
     for index = 1, boundaries and 3 or 0 do
       if boundaries[index] > now then
         return 0, 0, boundaries[index], 0

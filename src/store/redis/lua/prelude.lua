@@ -4,7 +4,7 @@
 -- A counter is the three numbers of a Rust Snapshot. They are passed around bare, as a, b and c,
 -- because a table for each would cost more than the arithmetic. Times are in microseconds.
 --
--- Each algorithm but the log is a table of functions with the same meaning as in src/algorithm:
+-- Each algorithm but the logs and the ban is a table of functions with the same meaning as in src/algorithm:
 --   advance(terms, a, b, c)     the counter as of now, and then the units in use, rounded up
 --   add(terms, a, b, c, units)  the counter with units added at the time of `terms.stamp`
 --   undo(terms, a, b, c)        the counter after a give-back if `terms.charged` is set, or a refund
@@ -15,7 +15,7 @@
 
 local call, pack, unpack_from, byte = redis.call, struct.pack, struct.unpack, string.byte
 
-local SPEND, GIVE_BACK, RECORD = 0, 2, 3
+local SPEND, GIVE_BACK, RECORD, SETTLE, STRIKE, MERGE = 0, 2, 3, 4, 5, 6
 local COUNTER_BYTES = 24
 -- A double holds every whole number below this.
 local EXACT = 2 ^ 53
@@ -61,6 +61,11 @@ local function mul_div(a, b, divisor)
     quotient, remainder = quotient + 1, remainder - divisor
   end
   return quotient, remainder
+end
+
+-- Whether a number from Redis is one that a counter can hold.
+local function is_count(number)
+  return number >= 0 and number < EXACT and number % 1 == 0
 end
 
 -- Deletes a value that cannot be read, and ends the script. Counters are written only after all

@@ -1,4 +1,4 @@
--- Writes each counter that has changed, once, and returns the reply.
+-- Writes each counter and claim that has changed, once, and returns the reply.
 
 local LATEST_EXPIRY = now + 100 * 365 * 86400e6
 -- Turning a number into text costs as much as a decision, so expiries are whole seconds, and the
@@ -6,10 +6,10 @@ local LATEST_EXPIRY = now + 100 * 365 * 86400e6
 local expiry_texts = {}
 
 for counter = 1, #keys do
-  local at = empty_at[counter]
-  local is_log = at == CHANGED_LOG
-  if is_log then
-    at = algorithms[LOG].save(stored[counter])
+  local at, value = empty_at[counter], stored[counter]
+  if at == CHANGED_LOG then
+    -- A list saves itself, and leaves no value to set.
+    at, value = value.algorithm.save(value)
   end
   if at == 0 then
     call('DEL', keys[counter])
@@ -19,15 +19,15 @@ for counter = 1, #keys do
     second = second - second % 1
     local expiry_ms = expiry_texts[second] or string.format('%d000', second)
     expiry_texts[second] = expiry_ms
-    if is_log then
+    if not value then
       call('PEXPIREAT', keys[counter], expiry_ms)
     elseif before_settlement and before_settlement[counter] then
       -- Usage is recorded under the limit of its own time, which may have been lowered since. That
       -- must not cut short the life of a counter that has been charged under the new one.
-      call('SET', keys[counter], stored[counter], 'KEEPTTL')
+      call('SET', keys[counter], value, 'KEEPTTL')
       call('PEXPIREAT', keys[counter], expiry_ms, 'GT')
     else
-      call('SET', keys[counter], stored[counter], 'PXAT', expiry_ms)
+      call('SET', keys[counter], value, 'PXAT', expiry_ms)
     end
   end
 end

@@ -15,7 +15,7 @@ local function load_sliding_log()
     end
     local numbers = { unpack_from('<ddd', packed) }
     for index = 1, TIME do
-      if not (numbers[index] >= 0 and numbers[index] < EXACT and numbers[index] % 1 == 0) then
+      if not is_count(numbers[index]) then
         discard(key)
       end
     end
@@ -71,7 +71,7 @@ local function load_sliding_log()
     end
     local length = head[1] and call('LLEN', key) or 0
     local log = {
-      key = key, period = terms.period, length = length,
+      algorithm = terms.algorithm, key = key, period = terms.period, length = length,
       first = 0, last = math.max(0, length - 1), saved = length - 1,
       [0] = head[1] and parse(head[1], key) or { 0, 0, 0 },
       [1] = head[2] and parse(head[2], key),

@@ -1,62 +1,79 @@
 -- Unpacks the distinct terms of this call. batch.rs has their layout.
 
-local GCRA, TOKEN_BUCKET, LEAKY_BUCKET, FIXED_WINDOW, LOG, SLIDING_COUNTER = 1, 2, 3, 4, 5, 6
-local TERMS_BYTES = 110
+local GCRA, TOKEN_BUCKET, LEAKY_BUCKET, FIXED_WINDOW, LOG, SLIDING_COUNTER, CONCURRENT, BAN = 1, 2, 3, 4, 5, 6, 7, 8
 
 -- The algorithms that have been loaded, by number.
-local algorithms = { false, false, false, false, false, false }
+local algorithms = { false, false, false, false, false, false, false, false }
 local all_terms = {}
 -- In a call that records usage from an outage: the values as they were read. Otherwise false.
 local before_settlement = false
 
-for start = 1, #ARGV[2], TERMS_BYTES do
-  local packed = ARGV[2]
-  local number, action, role, asked, always, has_calendar = byte(packed, start, start + 5)
-  local count, capacity, ceiling, period, cost, ahead, max_delay, boundaries_start =
-    unpack_from('<ddddddd', packed, start + 6)
-  local first, second, stamp = unpack_from('<ddd', packed, boundaries_start + COUNTER_BYTES)
+local packed, start = ARGV[2], 1
+while start <= #packed do
+  local number, action, role, asked, always, further = byte(packed, start, start + 5)
+  local count, capacity, ceiling, period, cost, ahead, max_delay, claim_lasts, first, second, stamp, rest =
+    unpack_from('<ddddddddddd', packed, start + 6)
+  start = rest + 8 * further
 
-  if not algorithms[number] then
+  local algorithm = algorithms[number]
+  if not algorithm then
     if number == GCRA or number == TOKEN_BUCKET or number == LEAKY_BUCKET then
-      algorithms[number] = load_bucket()
+      algorithm = load_bucket()
     elseif number == FIXED_WINDOW then
-      algorithms[number] = load_fixed_window()
+      algorithm = load_fixed_window()
     elseif number == LOG then
-      algorithms[number] = load_sliding_log()
+      algorithm = load_sliding_log()
     elseif number == SLIDING_COUNTER then
-      algorithms[number] = load_sliding_counter()
+      algorithm = load_sliding_counter()
+    elseif number == CONCURRENT then
+      algorithm = load_places()
+    elseif number == BAN then
+      algorithm = load_ban()
     else
       error('unknown algorithm')
     end
+    algorithms[number] = algorithm
   end
 
   local adds = action == SPEND or action == RECORD
+  local is_plain = adds and cost > 0 and claim_lasts == 0 and not algorithm.is_log
   local may_stay = capacity - ahead - (cost > 0 and cost or 1)
   local terms = {
-    algorithm = algorithms[number], action = action, role = role,
+    algorithm = algorithm, action = action, role = role,
     asked = asked == 1, always = always == 1,
     count = count, ceiling = ceiling, period = period,
     cost = cost, ahead = ahead, stamp = stamp, adds = adds,
     -- The terms fit while the counter holds no more than this.
-    may_hold = action == SPEND and may_stay or math.huge,
+    may_hold = (action == SPEND or action == STRIKE) and may_stay or math.huge,
     -- Up to this level, the whole cost is added to the first of the counter's numbers.
-    adds_whole_up_to = adds and cost > 0 and number ~= LOG and ceiling - cost or -1,
+    adds_whole_up_to = is_plain and ceiling - cost or -1,
   }
   -- Few terms have these, so they are left out of the table until they are needed.
   if max_delay >= 0 then
     terms.max_delay = max_delay
   end
-  if has_calendar == 1 then
-    terms.boundaries = { unpack_from('<ddd', packed, boundaries_start) }
+  if claim_lasts > 0 then
+    terms.claim_lasts = claim_lasts
   end
-  if action == GIVE_BACK then
+  if further > 0 then
+    terms.further = {}
+    for index = 1, further do
+      terms.further[index], rest = unpack_from('<d', packed, rest)
+    end
+  end
+  if action == GIVE_BACK or action == MERGE then
     terms.charged = { first, second, stamp }
+  elseif action == SETTLE then
+    terms.estimate, terms.leaves_a_mark = first, second == 1
   end
-  if number == LOG then
+  if algorithm.is_log then
     terms.total, terms.may_stay = terms.asked and 1 or 2, math.max(0, may_stay)
   end
   if action == RECORD and not before_settlement then
-    before_settlement = { unpack(stored) }
+    before_settlement = {}
+    for index = 1, #keys do
+      before_settlement[index] = stored[index]
+    end
   end
   all_terms[#all_terms + 1] = terms
 end

@@ -8,12 +8,16 @@
 //! newest in it, so whatever has drained from it, or has gone with its window, need not be
 //! recorded.
 
+mod errands;
+
 use smallvec::SmallVec;
+
+use self::errands::Errands;
 
 use super::sighting::{Sighting, Skew};
 use crate::algorithm::{Action, Algorithm, Counter, Limit, Snapshot, Stamp, Terms, Usage};
 use crate::model::clock::{Micros, SECOND};
-use crate::model::{FailureMode, Role};
+
 use crate::store::charge::Charge;
 use crate::store::key::{CounterKey, RuleId};
 use crate::store::table::{Keep, Kept};
@@ -25,6 +29,9 @@ const MOST_ESTIMATED: u64 = 1 << 62;
 /// A refund stops at zero, so it should reach Redis after the usage that it is for. That usage may
 /// be on another replica's tab, which gets this long to be settled first.
 const REFUNDS_WAIT_FOR: Micros = SECOND;
+
+/// A decision may have to wait in Redis behind these. Each tab may add one more.
+const ERRANDS_PER_SETTLEMENT: usize = 256;
 
 /// Units that go into a counter, and units that come out of it before those go in.
 #[derive(Clone, Copy, Default)]
@@ -56,6 +63,8 @@ pub(super) struct Tab {
     /// Costs that Redis charged for requests that were refused, each with the counter as it left
     /// it.
     give_backs: Vec<(u64, Snapshot)>,
+    /// Few tabs have any.
+    errands: Option<Box<Errands>>,
     /// When the owed refund lapses, by Redis's clock.
     refund_lapses: Micros,
     /// When the owed refund may be settled, by the steady clock.
@@ -66,7 +75,9 @@ pub(super) struct Tab {
 
 impl Kept for Tab {
     fn size(&self) -> usize {
-        let heap_bytes = self.estimate.heap_bytes() + size_of_val(&self.give_backs[..]);
+        let heap_bytes = self.estimate.heap_bytes()
+            + size_of_val(&self.give_backs[..])
+            + self.errands().map_or(0, Errands::heap_bytes);
         1 + heap_bytes / BYTES_PER_TAB
     }
 
@@ -76,8 +87,17 @@ impl Kept for Tab {
         } = self;
         let give_backs = self.give_backs.iter().map(|(units, _)| *units);
         let all = give_backs.chain([owed.usage, owed.refund, in_flight.usage, in_flight.refund]);
-        all.fold(0, u64::saturating_add)
+        all.chain(self.errands().map(Errands::usage))
+            .fold(0, u64::saturating_add)
     }
+}
+
+impl Item {
+    /// An errand says all there is to say of a claim.
+    pub(super) const OF_A_CLAIM: Self = Self {
+        units: 0,
+        lapses: Micros::MAX,
+    };
 }
 
 impl Tab {
@@ -93,6 +113,7 @@ impl Tab {
             owed: Units::default(),
             in_flight: Units::default(),
             give_backs: Vec::new(),
+            errands: None,
             refund_lapses: 0,
             refund_due: 0,
             is_being_recorded: false,
@@ -101,6 +122,10 @@ impl Tab {
 
     pub(super) fn limit(&self) -> &Limit {
         &self.limit
+    }
+
+    pub(super) fn store_time(&self, now: Micros) -> Micros {
+        self.skew.store_time(now)
     }
 
     /// The estimate as of `now`, and that time by Redis's clock.
@@ -134,18 +159,93 @@ impl Tab {
         }
 
         self.in_flight.add(terms);
+        let (units, snapshot) = self.estimate_usage(terms, store_time);
+        item.units = units;
+        (item, snapshot)
+    }
 
+    /// Puts a cost into the estimate. Returns how much of it lies below the ceiling on debt, and
+    /// what the counter holds after it.
+    fn estimate_usage(&mut self, terms: &Terms, store_time: Micros) -> (u64, Snapshot) {
+        let for_all_replicas = self.times_replicas(terms.cost);
         let ceiling = self.times_replicas(self.limit.ceiling());
         let room = ceiling.saturating_sub(self.estimate.held(&self.limit, store_time));
         let units = for_all_replicas.min(room);
-        item.units = units.div_ceil(self.replicas.into());
+
         // A request that fits is not kept waiting for what the other replicas may admit after it.
         let fits = terms.fit(self.estimate.snapshot(terms, store_time), store_time);
         let ahead_of_reading = if fits { terms.cost.min(units) } else { units };
         self.add_to_estimate(ahead_of_reading, store_time);
         let snapshot = self.estimate.snapshot(terms, store_time);
         self.add_to_estimate(units - ahead_of_reading, store_time);
-        (item, snapshot)
+        (units.div_ceil(self.replicas.into()), snapshot)
+    }
+
+    /// Takes in a claim or a receipt that was decided here. Returns what the counter holds after
+    /// it, and the errand that tells Redis.
+    pub(super) fn take_on_claim(&mut self, charge: &Charge, now: Micros) -> (Snapshot, Charge) {
+        let terms = &charge.terms;
+        let store_time = self.skew.store_time(now);
+        let present = Stamp::of(&terms.limit, store_time);
+        let mut errand = charge.clone();
+        match &mut errand.terms.action {
+            action @ Action::Spend => {
+                *action = Action::Record(present);
+                self.limit.clone_from(&terms.limit);
+                return (self.estimate_usage(terms, store_time).1, errand);
+            }
+            Action::Settle {
+                estimate,
+                stamp,
+                is_current,
+                ..
+            } => {
+                *stamp = present;
+                let is_repeated = self.errands().is_some_and(|errands| errands.has(charge));
+                if !is_repeated && terms.cost > *estimate {
+                    let excess = Terms::spend(self.limit.clone(), terms.cost - *estimate);
+                    self.estimate_usage(&excess, store_time);
+                } else if !is_repeated && *is_current {
+                    let unused = self.times_replicas(*estimate - terms.cost);
+                    self.estimate.release(&self.limit, store_time, unused);
+                }
+            }
+            // A claim that comes with its receipt is in the estimate of the replica that made it.
+            _ => {}
+        }
+        (self.estimate.snapshot(terms, store_time), errand)
+    }
+
+    /// Counts a refusal toward a ban, and returns how that stands now.
+    pub(super) fn strike(&mut self, terms: &Terms, now: Micros) -> Snapshot {
+        let store_time = self.skew.store_time(now);
+        self.limit.clone_from(&terms.limit);
+        self.estimate.strike(&self.limit, store_time);
+        self.estimate.snapshot(terms, store_time)
+    }
+
+    /// Returns the units of cost that there was no room to keep.
+    pub(super) fn add_errand(&mut self, errand: &Charge) -> u64 {
+        let errands = self.errands.get_or_insert_default();
+        errands.push(errand.as_settlement())
+    }
+
+    /// Takes in what became of the errands that were sent.
+    pub(super) fn conclude_errands(&mut self, sent: &[Charge], are_done: bool) {
+        let Some(errands) = self.errands.as_mut().filter(|_| !sent.is_empty()) else {
+            return;
+        };
+        errands.are_on_their_way = false;
+        if are_done {
+            errands.confirm(sent);
+        }
+        if errands.is_empty() {
+            self.errands = None;
+        }
+    }
+
+    fn errands(&self) -> Option<&Errands> {
+        self.errands.as_deref()
     }
 
     fn add_to_estimate(&mut self, units: u64, store_time: Micros) {
@@ -194,6 +294,8 @@ impl Tab {
                 self.owe_refund(terms.cost - cancelled, now);
             }
             Action::GiveBack(charged) => self.give_back(terms.cost, charged),
+            // These change nothing, or are errands.
+            Action::Settle { .. } | Action::Strike | Action::Merge(_) => {}
             // This was owed before any refund that is owed now, so those cancel it.
             Action::Record(_) => {
                 let cancelled = terms.cost.min(self.owed.refund);
@@ -207,9 +309,10 @@ impl Tab {
     pub(super) fn owe_again(&mut self, settlement: &[Charge], now: Micros) {
         // Its own refund goes last, so that it does not cancel the usage that followed it.
         for Charge { terms, .. } in settlement.iter().rev() {
-            match terms.action {
-                Action::Refund => self.owe_refund(terms.cost, now),
-                Action::Spend | Action::GiveBack(_) | Action::Record(_) => self.owe(terms, now),
+            if terms.action == Action::Refund {
+                self.owe_refund(terms.cost, now);
+            } else {
+                self.owe(terms, now);
             }
         }
     }
@@ -260,6 +363,18 @@ impl Tab {
             let units = self.times_replicas(usage.units);
             self.estimate
                 .add(&self.limit, store_time, Usage { units, ..usage });
+        }
+        let Some(errands) = self.errands.as_deref() else {
+            return;
+        };
+        match errands.last() {
+            Some(merge) if merge.is_ban() => {
+                _ = self.estimate.record(&merge.terms, true, store_time)
+            }
+            _ => {
+                let usage = Terms::spend(self.limit.clone(), errands.usage());
+                self.estimate_usage(&usage, store_time);
+            }
         }
     }
 
@@ -323,20 +438,21 @@ impl Tab {
                 ..Terms::new(self.limit.clone(), action, units)
             };
             self.in_flight.add(&terms);
-            charges.push(Charge {
-                key,
-                terms,
-                group: 0,
-                // A shadow charge refuses nothing, so the others in its settlement go through.
-                role: Role::Shadow,
+            let charge = Charge {
                 rule: self.rule,
-                on_store_failure: FailureMode::Allow,
-            });
+                ..Charge::new(key, terms)
+            };
+            charges.push(charge.as_settlement());
+        }
+        if let Some(errands) = &mut self.errands {
+            let room = ERRANDS_PER_SETTLEMENT.saturating_sub(charges.len());
+            errands.send(room.max(1), charges);
+            self.is_being_recorded = true;
         }
     }
 
     pub(super) fn owes(&self) -> bool {
-        self.owed.any() || !self.give_backs.is_empty()
+        self.owed.any() || !self.give_backs.is_empty() || self.errands.is_some()
     }
 
     pub(super) fn is_settled(&self) -> bool {
@@ -358,7 +474,10 @@ impl Tab {
     }
 
     pub(super) fn is_due(&self, now: Micros) -> bool {
-        self.owed.usage > 0 || !self.give_backs.is_empty() || self.refund_is_due(now)
+        let has_errands = self
+            .errands()
+            .is_some_and(|errands| !errands.are_on_their_way);
+        self.owed.usage > 0 || !self.give_backs.is_empty() || has_errands || self.refund_is_due(now)
     }
 
     /// A tab is kept for as long as anything on it could still count.
@@ -372,17 +491,20 @@ impl Tab {
         for (_, charged) in &self.give_backs {
             lasts = lasts.max(charged.reset_after(&self.limit, store_time));
         }
+        if let Some(errand) = self.errands().and_then(Errands::last) {
+            lasts = lasts.max(errand.terms.claim_lasts);
+        }
         Keep::new(lasts, self.usage_at_stake(), &self.limit, self.rule)
     }
 }
 
 impl Units {
-    /// The number that an action counts toward. A give-back has none.
+    /// The number that an action counts toward, if any.
     fn of(&mut self, action: Action) -> Option<&mut u64> {
         match action {
             Action::Spend | Action::Record(_) => Some(&mut self.usage),
             Action::Refund => Some(&mut self.refund),
-            Action::GiveBack(_) => None,
+            Action::GiveBack(_) | Action::Settle { .. } | Action::Strike | Action::Merge(_) => None,
         }
     }
 

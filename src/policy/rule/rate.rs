@@ -1,104 +1,18 @@
-//! One limit of a node: checked, and with its defaults filled in.
+//! Checks the keys that make a rate.
 
 use jiff::tz::TimeZone;
 
-use super::spec::{ChargeMode, CostKind, LimitSpec};
-use super::{Defaults, Diagnostics};
 use crate::algorithm::{Algorithm, Calendar, Limit, MAX_LOG_COUNT, Period};
-use crate::model::FailureMode;
 use crate::model::text::quoted;
-use crate::store::{LimitId, RuleId};
+use crate::policy::spec::LimitSpec;
+use crate::policy::{Defaults, Diagnostics};
 
-pub struct Rule {
-    /// Numbers the rules of a policy from 0.
-    pub index: usize,
-    /// Unlike the index, this stays the same across reloads.
-    pub id: RuleId,
-    /// Stands for the rule in metrics: its name, or else where it is in the tree.
-    pub label: Box<str>,
-    pub(super) is_named: bool,
-    /// `None` is unlimited.
-    pub limit: Option<(Limit, LimitId)>,
-    pub charge: ChargeMode,
-    pub cost: Option<CostKind>,
-    pub on_store_failure: FailureMode,
-    pub replaces: Box<[String]>,
-}
-
-impl Rule {
-    /// It is empty if the rule has none.
-    pub fn name(&self) -> &str {
-        if self.is_named { &self.label } else { "" }
-    }
-
-    /// `None` if the rule is unlimited.
-    pub fn limit(&self) -> Option<&Limit> {
-        self.limit.as_ref().map(|(limit, _)| limit)
-    }
-
-    /// `None` after an error. The index, the id and the label of an unnamed rule are left for the caller.
-    pub(super) fn new(
-        spec: LimitSpec,
-        defaults: &Defaults,
-        diagnostics: &mut Diagnostics,
-    ) -> Option<Self> {
-        // A YAML block ends with a line break.
-        let clean = |name: &str| name.trim_end_matches('\n').to_owned();
-        let name = clean(spec.name.as_deref().unwrap_or_default());
-        if name.contains(char::is_control) {
-            let message = format!(
-                "the name {} has a control character, and names go into headers",
-                quoted(&name)
-            );
-            diagnostics.error(spec.places.of("name"), message, "remove the character");
-        }
-        let replaces: Vec<String> = spec
-            .replaces
-            .iter()
-            .flatten()
-            .map(|replaced| clean(&replaced.name))
-            .collect();
-        if replaces.iter().any(String::is_empty) {
-            diagnostics.error(
-                spec.places.of("replaces"),
-                "`replaces` has an empty name",
-                "name the limit to replace",
-            );
-        } else if replaces.contains(&name) {
-            diagnostics.error(
-                spec.places.of("replaces"),
-                "this limit replaces itself",
-                "remove its own name",
-            );
-        }
-        let limit = if spec.unlimited == Some(true) {
-            if spec.unit.is_some() || spec.period.is_some() {
-                let message = "an unlimited rule cannot have a `unit` or a `period`";
-                diagnostics.error(
-                    spec.places.of("unlimited"),
-                    message,
-                    "remove one or the other",
-                );
-            }
-            None
-        } else {
-            Some(limit(&spec, defaults, diagnostics)?)
-        };
-        Some(Self {
-            index: 0,
-            id: RuleId::default(),
-            is_named: !name.is_empty(),
-            label: name.into(),
-            limit: limit.map(|limit| (limit.clone(), LimitId::of(&limit))),
-            charge: spec.charge.unwrap_or(defaults.charge),
-            cost: spec.cost,
-            on_store_failure: spec.on_store_failure.unwrap_or(defaults.on_store_failure),
-            replaces: replaces.into(),
-        })
-    }
-}
-
-fn limit(spec: &LimitSpec, defaults: &Defaults, diagnostics: &mut Diagnostics) -> Option<Limit> {
+/// `None` after an error.
+pub(super) fn rate(
+    spec: &LimitSpec,
+    defaults: &Defaults,
+    diagnostics: &mut Diagnostics,
+) -> Option<Limit> {
     let places = &spec.places;
     let period = period(spec, diagnostics)?;
     if spec.requests_per_unit.is_none() && !places.has("requests_per_unit") {

@@ -3,8 +3,8 @@
 //! Envoy's call before the work and its call after it are the same byte for byte. So only the
 //! limit's `cost` key can say whether a cost is a weight that is asked, or usage that is reported.
 
-use super::request::{Descriptor, Request};
-use crate::algorithm::{Action, Limit, Terms};
+use crate::algorithm::{Action, Algorithm, Limit, Terms};
+use crate::limiter::request::{Descriptor, Request};
 use crate::policy::spec::{ChargeMode, CostKind};
 
 pub(super) struct Costing {
@@ -51,16 +51,25 @@ impl Costing {
     }
 
     pub(super) fn terms(&self, limit: Limit) -> Terms {
+        // A request takes one place, whatever it costs.
+        if limit.algorithm == Algorithm::Concurrent {
+            return Terms::spend(limit, 1);
+        }
         Terms {
             always: self.mode == ChargeMode::Always || self.is_report(),
-            asked: self.kind == Some(CostKind::Asked),
+            asked: matches!(self.kind, Some(CostKind::Asked | CostKind::Reserved)),
             ..Terms::new(limit, self.action, self.cost)
         }
     }
 
+    /// Whether somebody waits for the verdict, as nobody does for a refund or a report.
+    pub(super) fn asks_to_pass(&self) -> bool {
+        self.action == Action::Spend && !(self.is_report() && self.cost > 0)
+    }
+
     fn is_report(&self) -> bool {
         match self.kind {
-            Some(CostKind::Asked) => false,
+            Some(CostKind::Asked | CostKind::Reserved) => false,
             Some(CostKind::Reported) => self.carrier != Carrier::Nobody,
             // This is the side on which no budget is overspent.
             None => self.carrier == Carrier::Descriptor,

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::request::Request;
+use crate::limiter::request::Request;
 use crate::model::Role;
 use crate::store::Charge;
 
@@ -94,6 +94,7 @@ fn spend_once(charges: &mut [Charge]) -> Indices {
         // A check needs one unit of its own.
         let ahead = &mut charges[*index].terms.ahead;
         *ahead = (*ahead).max(cost) - 1;
+        charges[*index].drop_claim();
     }
     checks
 }
