@@ -35,11 +35,7 @@ fn matching(criterion: &mut Criterion) {
         let requests: Vec<_> = (0..50_000).map(request).collect();
         let mut requests = requests.iter().cycle();
         group.bench_function(BenchmarkId::new(kind.name(), rules), |bencher| {
-            bencher.iter(|| {
-                Plan::new(&policy, requests.next().unwrap(), false)
-                    .charges
-                    .len()
-            });
+            bencher.iter(|| Plan::new(&policy, requests.next().unwrap()).charges.len());
         });
     }
 }

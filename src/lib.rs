@@ -13,6 +13,8 @@ pub mod service;
 
 mod admin;
 
+pub mod fleet;
+
 pub mod api;
 
 pub mod feed;
@@ -22,6 +24,8 @@ pub mod net;
 pub mod simulator;
 
 pub mod limiter;
+
+pub mod grants;
 
 mod telemetry;
 

@@ -3,6 +3,7 @@
 pub(crate) mod api;
 mod console;
 mod guard;
+mod problem;
 mod routes;
 mod settings;
 

@@ -10,7 +10,7 @@ use axum::middleware::from_fn_with_state;
 use super::guard::{self, Guard};
 use super::settings::AdminSettings;
 use super::{api, console};
-use crate::limiter::Limiter;
+use crate::fleet::Fleet;
 
 const MAX_BODY_BYTES: usize = 256 << 10;
 
@@ -18,20 +18,17 @@ const MAX_BODY_BYTES: usize = 256 << 10;
 pub(crate) fn routes(
     settings: &AdminSettings,
     is_local: bool,
-    limiter: Arc<Limiter>,
+    fleet: Arc<Fleet>,
 ) -> Result<Router> {
-    let token = settings.read_token()?;
+    let tokens = settings.tokens()?;
     ensure!(
-        is_local || token.is_some(),
+        is_local || tokens.iter().any(Option::is_some),
         "the admin port can reset counters, so beyond loopback it needs a token; \
          set PENSTOCK_ADMIN_TOKEN or admin.token_file"
     );
     let routes = api::routes()
         .merge(console::routes())
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
-        .layer(from_fn_with_state(
-            Guard::new(token.as_deref()),
-            guard::check,
-        ));
-    Ok(routes.with_state(limiter))
+        .layer(from_fn_with_state(Guard::new(tokens), guard::check));
+    Ok(routes.with_state(fleet))
 }

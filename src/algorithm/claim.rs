@@ -65,6 +65,24 @@ impl Claim {
         }
     }
 
+    /// The claim as the state file has it, which is also how Redis does.
+    pub(crate) fn to_numbers(self) -> Vec<u64> {
+        let open = self
+            .open
+            .into_iter()
+            .flat_map(|(units, Snapshot([a, b, c]))| [units, a, b, c]);
+        [self.expires].into_iter().chain(open).collect()
+    }
+
+    pub(crate) fn from_numbers(numbers: &[u64]) -> Option<Self> {
+        let (expires, open) = match *numbers {
+            [expires] => (expires, None),
+            [expires, units, a, b, c] => (expires, Some((units, Snapshot([a, b, c])))),
+            _ => return None,
+        };
+        Some(Self { expires, open })
+    }
+
     fn make(counter: &mut Counter, terms: &Terms, now: Micros) -> Self {
         let stamp = match terms.action {
             Action::Record(stamp) => stamp,

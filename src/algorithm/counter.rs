@@ -85,7 +85,7 @@ impl Counter {
     /// Carries out terms that have no claim, given whether they are spent. False if they change
     /// nothing.
     pub fn record(&mut self, terms: &Terms, spent: bool, now: Micros) -> bool {
-        if !terms.takes_effect(spent) {
+        if !terms.takes_effect(spent) && terms.action != Action::Realign {
             return false;
         }
         let Terms { limit, cost, .. } = terms;
@@ -97,6 +97,11 @@ impl Counter {
             Action::Merge(other) => {
                 if let State::Ban(conduct) = self.advance(limit, now) {
                     conduct.merge(other.conduct().advanced(limit, now));
+                }
+            }
+            Action::Realign => {
+                if let State::Fixed(window) = self.advance(limit, now) {
+                    window.ends = FixedWindow::default().advanced(limit, now).ends;
                 }
             }
             Action::Settle { .. } | Action::Strike => return false,
@@ -246,6 +251,42 @@ impl Counter {
                 now + period.max(self.empty_after(limit, now))
             }
         }
+    }
+
+    /// The counter as the state file has it: a number for its kind, and then its own.
+    pub(crate) fn to_numbers(&self) -> Vec<u64> {
+        let (kind, view) = match &self.0 {
+            State::Bucket(bucket) => (Algorithm::Gcra, View::Bucket(*bucket)),
+            State::Fixed(window) => (Algorithm::FixedWindow, View::Fixed(*window)),
+            State::Sliding(counter) => (Algorithm::SlidingWindowCounter, View::Sliding(*counter)),
+            State::Ban(conduct) => (Algorithm::Ban, View::Ban(*conduct)),
+            State::Log(log) => {
+                let entries = log.newest_first().flat_map(|(at, units)| [at, units]);
+                return [Algorithm::SlidingWindowLog as u64]
+                    .into_iter()
+                    .chain(entries)
+                    .collect();
+            }
+        };
+        [&[kind as u64][..], &view.snapshot().0].concat()
+    }
+
+    pub(crate) fn from_numbers(numbers: &[u64]) -> Option<Self> {
+        let (kind, numbers) = numbers.split_first()?;
+        let mut kinds = Algorithm::ALL.into_iter().chain([Algorithm::Ban]);
+        let kind = kinds.find(|known| *known as u64 == *kind)?;
+        if !kind.is_log() {
+            return Some(Self::from_snapshot(
+                kind,
+                Snapshot(numbers.try_into().ok()?),
+                0,
+            ));
+        }
+        let mut log = SlidingLog::default();
+        for [at, units] in numbers.as_chunks().0.iter().rev() {
+            log.add(*at, *units);
+        }
+        Some(Self(State::Log(Box::new(log))))
     }
 
     /// The memory in use beyond the counter's own size.

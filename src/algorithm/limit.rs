@@ -6,7 +6,8 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::period::{Calendar, Period};
+use super::calendar::Calendar;
+use super::period::Period;
 use super::wide::mul_div;
 use crate::model::clock::Micros;
 
@@ -122,6 +123,24 @@ impl Limit {
         }
     }
 
+    /// The largest count that its algorithm can have.
+    pub(crate) fn most(&self) -> u64 {
+        if self.algorithm.is_log() {
+            MAX_LOG_COUNT
+        } else {
+            MAX_COUNT
+        }
+    }
+
+    /// Changes the count. A `burst` that was set stays, unless nothing is to pass at all.
+    pub(crate) fn set_count(&mut self, count: u64) {
+        let count = count.min(self.most());
+        if self.capacity == self.count || count == 0 {
+            self.capacity = count;
+        }
+        self.count = count;
+    }
+
     /// Sets the capacity of a bucket. A window has none apart from its count.
     pub fn with_burst(self, burst: u64) -> Self {
         if self.algorithm.is_bucket() {
@@ -182,6 +201,12 @@ impl fmt::Display for Limit {
             write!(formatter, ", burst {}", self.capacity)?;
         }
         match &self.calendar {
+            Some(calendar) if calendar.first_day() > 1 => write!(
+                formatter,
+                ", from day {} in {}",
+                calendar.first_day(),
+                calendar.zone_name()
+            ),
             Some(calendar) => write!(formatter, ", by the calendar in {}", calendar.zone_name()),
             None => Ok(()),
         }

@@ -7,10 +7,12 @@
 mod admission;
 mod ban;
 mod bucket;
+mod calendar;
 mod claim;
 mod counter;
 mod fixed_window;
 mod limit;
+mod packed;
 mod period;
 mod sliding_counter;
 mod sliding_log;
@@ -20,10 +22,12 @@ mod wide;
 
 pub(crate) use admission::{Admission, Vote};
 
+pub use calendar::Calendar;
 pub(crate) use claim::{Claim, Effect};
 pub use counter::Counter;
 pub(crate) use counter::Usage;
 pub use limit::{Algorithm, BanTimes, Limit, MAX_COUNT, MAX_LOG_COUNT};
-pub use period::{Calendar, Period, Unit};
+pub(crate) use packed::PackedLimit;
+pub use period::{Period, Unit};
 pub(crate) use snapshot::Snapshot;
 pub use terms::{Action, Stamp, Terms};

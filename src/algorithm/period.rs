@@ -3,9 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use jiff::civil::Date;
-use jiff::tz::TimeZone;
-use jiff::{Span, Timestamp};
+use jiff::Span;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -172,64 +170,9 @@ impl fmt::Display for Period {
     }
 }
 
-/// Days, weeks from Monday, months or years in a time zone.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Calendar {
-    unit: Unit,
-    zone: TimeZone,
-}
-
-impl Calendar {
-    /// `None` unless the period is exactly one day, week, month or year.
-    pub fn new(period: Period, zone: TimeZone) -> Option<Self> {
-        let (multiplier, unit) = period.in_units()?;
-        (multiplier == 1 && unit.micros() >= DAY).then_some(Self { unit, zone })
-    }
-
-    pub(crate) fn zone_name(&self) -> &str {
-        self.zone.iana_name().unwrap_or("UTC")
-    }
-
-    /// The start of the window that holds `now` for 0, its end for 1, the next one's end for 2.
-    pub(crate) fn boundary(&self, now: Micros, windows_ahead: u8) -> Micros {
-        // Only a clock near the year 9999 leaves the calendar.
-        self.checked_boundary(now, windows_ahead.into())
-            .unwrap_or(now + u64::from(windows_ahead) * self.unit.micros())
-    }
-
-    fn checked_boundary(&self, now: Micros, ahead: i64) -> Option<Micros> {
-        let today: Date = self
-            .zone
-            .to_datetime(Timestamp::from_microsecond(now.try_into().ok()?).ok()?)
-            .date();
-        let (from, step) = match self.unit {
-            Unit::Year => (today.first_of_year(), Span::new().years(ahead)),
-            Unit::Month => (today.first_of_month(), Span::new().months(ahead)),
-            Unit::Week => (
-                today,
-                Span::new().days(7 * ahead - i64::from(today.weekday().to_monday_zero_offset())),
-            ),
-            _ => (today, Span::new().days(ahead)),
-        };
-        let midnight = self
-            .zone
-            .to_timestamp(from.checked_add(step).ok()?.into())
-            .ok()?;
-        midnight.as_microsecond().try_into().ok()
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    fn at(text: &str) -> Micros {
-        text.parse::<Timestamp>()
-            .unwrap()
-            .as_microsecond()
-            .try_into()
-            .unwrap()
-    }
 
     #[test]
     fn reads_and_writes_periods() {
@@ -257,57 +200,5 @@ mod tests {
         }
         assert_eq!("60".parse::<Period>(), Err(PeriodError::Unreadable));
         assert_eq!("1M".parse::<Period>(), Err(PeriodError::Ambiguous));
-    }
-
-    #[test]
-    fn follows_the_local_calendar() {
-        let cases = [
-            // Clocks go forward that night, so the day has 23 hours.
-            (
-                Unit::Day,
-                "Europe/Paris",
-                "2027-03-28T12:00Z",
-                "2027-03-27T23:00Z",
-                "2027-03-28T22:00Z",
-            ),
-            // Clocks skip midnight, so the next day starts at 01:00.
-            (
-                Unit::Day,
-                "America/Santiago",
-                "2026-09-05T12:00Z",
-                "2026-09-05T04:00Z",
-                "2026-09-06T04:00Z",
-            ),
-            (
-                Unit::Week,
-                "UTC",
-                "2027-01-03T23:59Z",
-                "2026-12-28T00:00Z",
-                "2027-01-04T00:00Z",
-            ),
-            (
-                Unit::Month,
-                "Asia/Tokyo",
-                "2028-01-31T15:00Z",
-                "2028-01-31T15:00Z",
-                "2028-02-29T15:00Z",
-            ),
-            (
-                Unit::Year,
-                "America/New_York",
-                "2027-01-01T04:00Z",
-                "2026-01-01T05:00Z",
-                "2027-01-01T05:00Z",
-            ),
-        ];
-        for (unit, zone, now, start, end) in cases {
-            let calendar = Calendar::new(unit.into(), TimeZone::get(zone).unwrap()).unwrap();
-            assert_eq!(
-                [0, 1].map(|ahead| calendar.boundary(at(now), ahead)),
-                [at(start), at(end)],
-                "{zone}"
-            );
-        }
-        assert_eq!(Calendar::new("30d".parse().unwrap(), TimeZone::UTC), None);
     }
 }

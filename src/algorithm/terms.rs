@@ -33,6 +33,8 @@ pub enum Action {
     Strike,
     /// Tells a ban how its caller has fared without the store.
     Merge(Snapshot),
+    /// Makes the window under way end when the limit's calendar says, since that has changed.
+    Realign,
 }
 
 /// Says which time usage belongs to: a fixed window's end, a sliding counter's window's start, the

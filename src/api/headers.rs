@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::settings::{HeaderStyle, RequestHeaders, ResponseSettings};
 use crate::limiter::{Standing, Verdict};
-use crate::model::clock::whole_seconds;
+use crate::model::clock::{Micros, whole_seconds};
 
 #[derive(Debug, Serialize)]
 pub struct Header {
@@ -26,7 +26,17 @@ impl Header {
 /// The headers for the caller.
 pub(super) fn response_headers(verdict: &Verdict, settings: &ResponseSettings) -> Vec<Header> {
     let Some(headline) = verdict.headline() else {
-        return Vec::new();
+        // A block has no limit to show, but may have an end.
+        let wait = verdict
+            .refusal
+            .as_ref()
+            .and_then(|refusal| refusal.retry_after);
+        let is_wanted = settings.retry_after && settings.headers != HeaderStyle::None;
+        return wait
+            .filter(|_| is_wanted)
+            .map(retry_after)
+            .into_iter()
+            .collect();
     };
     let mut headers = by_settings(headline, verdict, settings);
     for own in named_by_limits(verdict) {
@@ -77,12 +87,13 @@ fn by_settings(headline: &Standing, verdict: &Verdict, settings: &ResponseSettin
         HeaderStyle::Ietf => headers.extend(ietf(headline, verdict)),
     }
     if settings.retry_after && !verdict.is_allowed() {
-        headers.push(Header::new(
-            "Retry-After",
-            whole_seconds(headline.reset_after),
-        ));
+        headers.push(retry_after(headline.reset_after));
     }
     headers
+}
+
+fn retry_after(wait: Micros) -> Header {
+    Header::new("Retry-After", whole_seconds(wait))
 }
 
 /// The headers for the back end.

@@ -140,6 +140,10 @@ impl DescriptorStatus {
                 limit_remaining: u32::MAX,
                 ..Self::default()
             },
+            Status::Blocked => Self {
+                code: Code::OverLimit,
+                ..Self::default()
+            },
             Status::Limited(standing) => Self::of_standing(standing),
         }
     }

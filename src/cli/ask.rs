@@ -55,7 +55,7 @@ impl Ask {
                 refund: self.refund,
                 ..descriptor
             });
-        let request = Request::new(&self.subject.domain, descriptors);
+        let request = Request::new(&self.subject.caller.domain, descriptors);
         let mut call = tonic::Request::new(RateLimitRequest::from(request));
         call.set_timeout(self.timeout);
         let target = Target::new(&self.grpc, &self.tls.into(), b"h2")?;

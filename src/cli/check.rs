@@ -7,11 +7,13 @@ use std::time::Duration;
 use anyhow::Result;
 use serde_json::json;
 
+use super::admin::explain_by_service;
 use super::descriptor::DescriptorArgs;
 use super::output::{self, Format, say, table};
 use super::settings::load_policy;
 use crate::limiter::{Plan, Request, timeout_for};
 use crate::model::text::{count, printable, quoted};
+use crate::net::Address;
 use crate::policy::{Diagnostic, Loaded, Node, Policy, Rule, RuleSummary, Severity};
 
 #[derive(clap::Args)]
@@ -81,22 +83,13 @@ impl Check {
                     let row = |rule: RuleSummary| {
                         [rule.domain, rule.path, rule.limit, rule.notes.join("; ")]
                     };
-                    let exempt = policy
+                    let others = policy
                         .nodes()
                         .iter()
-                        .filter(|node| node.exempt)
-                        .map(|node| {
-                            let domain = printable(&policy.domains()[node.domain].name, 128);
-                            [
-                                domain,
-                                policy.describe(node),
-                                "exempt".to_owned(),
-                                String::new(),
-                            ]
-                        });
+                        .filter_map(|node| policy.summarize_without_limits(node));
                     say(table(
                         ["DOMAIN", "DESCRIPTOR", "LIMIT", "NOTES"],
-                        rules.into_iter().map(row).chain(exempt),
+                        rules.into_iter().chain(others).map(row),
                     ))?;
                     let (limits, domains) = (
                         count(policy.rule_count(), "limit"),
@@ -145,13 +138,19 @@ pub(super) struct Explain {
     policy: PolicyArgs,
     #[command(flatten)]
     subject: DescriptorArgs,
+    /// Also ask the service with this admin address which grants decide
+    #[arg(long, value_name = "ADDR")]
+    admin: Option<Address>,
+    /// Its token, if it has one
+    #[arg(long, env = "PENSTOCK_ADMIN_TOKEN", hide_env_values = true)]
+    token: Option<String>,
 }
 
 impl Explain {
     pub(super) fn run(self) -> Result<ExitCode> {
         let policy = self.policy.load()?.into_result()?;
-        let request = Request::new(&self.subject.domain, [self.subject.descriptor()]);
-        let plan = Plan::new(&policy, &request, false);
+        let request = Request::new(&self.subject.caller.domain, [self.subject.descriptor()]);
+        let plan = Plan::new(&policy, &request);
         let matched = plan.matches.first();
         let nodes: Vec<_> = matched
             .iter()
@@ -160,10 +159,14 @@ impl Explain {
         let node = matched
             .and_then(|matched| matched.node)
             .filter(|node| !node.exempt);
-        let rules: Vec<_> = node
+        let usual_plan = node.and_then(|node| policy.usual_plan(node));
+        let rules: Vec<_> = usual_plan
+            .or(node)
             .iter()
             .flat_map(|node| node.rules.iter().map(|rule| summary(&policy, node, rule)))
             .collect();
+        let ask = |address| explain_by_service(address, self.token.clone(), &self.subject);
+        let (granted, granted_text) = self.admin.clone().map(ask).transpose()?.unzip();
         let overridden = plan
             .charges
             .first()
@@ -194,25 +197,29 @@ impl Explain {
                 .iter()
                 .map(|node| json!({"matched": node.to_string(), "place": node.place()}))
                 .collect();
-            let exempt = plan.exempted_by.is_some();
+            let exempt = plan.is_exempt;
             output::json(
-                &json!({"steps": steps, "rules": rules, "override": overridden, "exempt": exempt, "stopped": reason}),
+                &json!({"steps": steps, "rules": rules, "override": overridden, "exempt": exempt, "stopped": reason, "plan": usual_plan.map(|plan| &plan.key), "in_force": granted}),
             )?;
         } else {
-            let rows = self
-                .subject
-                .entries
-                .iter()
-                .enumerate()
-                .map(|(index, (key, value))| {
-                    let (matched, place) = nodes
-                        .get(index)
-                        .map_or(("-".to_owned(), String::new()), |node| {
-                            (node.to_string(), node.place())
-                        });
-                    [printable(format!("{key}={value}"), 200), matched, place]
-                });
+            let rows =
+                self.subject
+                    .caller
+                    .entries
+                    .iter()
+                    .enumerate()
+                    .map(|(index, (key, value))| {
+                        let (matched, place) = nodes
+                            .get(index)
+                            .map_or(("-".to_owned(), String::new()), |node| {
+                                (node.to_string(), node.place())
+                            });
+                        [printable(format!("{key}={value}"), 200), matched, place]
+                    });
             say(table(["ENTRY", "MATCHES", "AT"], rows) + "\n")?;
+            if let Some(plan) = usual_plan {
+                say(format_args!("Usual {plan}, unless a grant names another"))?;
+            }
             for rule in &rules {
                 say([format!("Limit: {}", rule.limit)]
                     .iter()
@@ -224,11 +231,12 @@ impl Explain {
             match (overridden, &reason) {
                 (Some(limit), _) => say(format_args!("Limit: {limit}; from the override"))?,
                 (_, Some(reason)) => say(format_args!("No limit: {reason}"))?,
-                _ if rules.is_empty() => {
+                _ if plan.is_exempt => {
                     say("Exempt: a request with this descriptor passes and spends nothing")?
                 }
                 _ => {}
             }
+            granted_text.into_iter().try_for_each(say)?;
         }
         Ok(output::exit_code(reason.is_none()))
     }

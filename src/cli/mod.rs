@@ -11,7 +11,6 @@ mod output;
 mod serve;
 mod settings;
 mod simulation;
-mod top;
 
 use std::ffi::OsString;
 use std::io::ErrorKind;
@@ -47,7 +46,11 @@ enum Command {
     Ask(ask::Ask),
     Inspect(admin::Inspect),
     Reset(admin::Reset),
-    Top(top::Top),
+    Grant(admin::Grant),
+    Revoke(admin::Revoke),
+    Grants(admin::Grants),
+    Usage(admin::Usage),
+    Top(admin::Top),
     #[command(flatten)]
     Simulation(simulation::Command),
     Bench(bench::Bench),
@@ -105,6 +108,10 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Ask(ask) => ask.run(),
         Command::Inspect(inspect) => inspect.run(),
         Command::Reset(reset) => reset.run(),
+        Command::Grant(grant) => grant.run(),
+        Command::Revoke(revoke) => revoke.run(),
+        Command::Grants(grants) => grants.run(),
+        Command::Usage(usage) => usage.run(),
         Command::Top(top) => top.run(),
         Command::Simulation(command) => command.run(),
         Command::Bench(bench) => bench.run(),

@@ -99,6 +99,7 @@ impl Demo {
         let (mut settings, notes) = self.flags.settings()?;
         // No proxy needs time to learn that a demo is stopping.
         settings.service.shutdown.delay = Duration::ZERO;
+        settings.service.state.is_throwaway = true;
         start(settings, &notes, Some(DEMO_POLICY))
     }
 }

@@ -12,6 +12,9 @@ pub(super) fn apply(engine: &Engine, loaded: Loaded) -> Result<(), Diagnostics> 
         for error in diagnostics.of(Severity::Error).take(MOST_LOGGED) {
             tracing::error!("keeping the last good policy: {}", error.on_one_line());
         }
+        if let Some(first) = diagnostics.of(Severity::Error).next() {
+            engine.note_refused_policy(first.without_values());
+        }
     })?;
     engine.set_policy(policy);
     Ok(())

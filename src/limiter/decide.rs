@@ -7,18 +7,19 @@ use tokio::time::{Instant, sleep};
 
 use super::decision::Decision;
 use super::engine::{Engine, InForce};
-use super::holds::Place;
+use super::holds::Seat;
 use super::meters::{CallResult, ReceiptResult};
 use super::plan::Plan;
 use super::receipt::Receipt;
 use super::request::Request;
-use super::settlement::Settlement;
+use super::settlement::Settling;
 use super::timeouts::Timing;
 use super::verdict::{Queue, Refusal, Undecided, Verdict};
 use crate::algorithm::{Action, Terms};
 use crate::model::FailureMode;
 use crate::model::clock::micros;
 use crate::model::throttle::warn_throttled;
+use crate::policy::Policy;
 use crate::store::{Charge, Charges, DecidedBy, Reading, Store, ThreadStore};
 
 /// One thread's way to decide.
@@ -38,6 +39,17 @@ impl Limiter {
 
     pub fn engine(&self) -> &Arc<Engine> {
         &self.engine
+    }
+
+    /// Makes events of thresholds and bans, until it is dropped.
+    pub(crate) async fn keep_telling(&self) {
+        let Engine {
+            notices,
+            grants,
+            events,
+            ..
+        } = &*self.engine;
+        notices.keep_telling(&self.store, grants, events).await;
     }
 
     /// Answers within the client's `timeout`, whatever the store does.
@@ -70,7 +82,7 @@ impl Limiter {
             });
         // The boxes keep rare work out of every call's future.
         if request.has_receipts() {
-            Box::pin(self.take_receipts(request, deadline)).await;
+            Box::pin(self.settling().take_receipts(request, deadline)).await;
         }
         let in_force = self.engine.in_force.load();
         if in_force.policy.is_pending() {
@@ -78,13 +90,13 @@ impl Limiter {
             return Err(Undecided::NoPolicy);
         }
 
-        let mut plan = Plan::new(&in_force.policy, request, settings.quota_mode);
+        let mut plan = self.plan(&in_force.policy, request);
         plan.excuse_unenforced(settings.shadow_mode);
-        let _place = self.allow_hold(&mut plan, patience);
+        let _seat = self.allow_hold(&mut plan, patience);
         let readings = self.store.decide(&plan.charges, deadline).await;
         let Some(mut verdict) = self.conclude(&in_force, &plan, &readings) else {
             let receipts = Decision::new(&plan, &readings, false).receipts();
-            Box::pin(self.withdraw(receipts, None, Instant::now())).await;
+            Box::pin(self.settling().withdraw(receipts, None, Instant::now())).await;
             return Err(Undecided::StoreFailed);
         };
         let elapsed = timing.arrived.elapsed();
@@ -102,6 +114,15 @@ impl Limiter {
         let delay = Duration::from_micros(verdict.delay).min(time_left);
         Box::pin(self.hold(hold(delay), delay, &mut verdict, queue, refunds)).await;
         Ok(verdict)
+    }
+
+    fn plan<'a>(&self, policy: &'a Policy, request: &'a Request) -> Plan<'a> {
+        Plan::with(
+            policy,
+            request,
+            Some(&self.engine.grants),
+            self.engine.settings.quota_mode,
+        )
     }
 
     /// Waits for the end of the hold. If the service stops first, the call is refused instead, since
@@ -125,17 +146,9 @@ impl Limiter {
         // With no time left they go on their tabs, which are settled before the exit.
         self.store.decide(&refunds, Instant::now()).await;
         let receipts = std::mem::take(&mut verdict.receipts);
-        self.withdraw(receipts, Some(0), Instant::now()).await;
-    }
-
-    /// Settles the receipts that a call has brought back.
-    async fn take_receipts(&self, request: &Request, deadline: Instant) {
-        let settlement = Settlement::of(request, self.engine.clock.now());
-        let charges = Charges::from(settlement.charges.clone());
-        let readings = self.store.decide(&charges, deadline).await;
-        for result in settlement.results(&readings) {
-            self.engine.meters.count_receipts(result, 1);
-        }
+        self.settling()
+            .withdraw(receipts, Some(0), Instant::now())
+            .await;
     }
 
     /// Frees the places of a request whose client did not get its receipts. Its reservations stay
@@ -145,23 +158,14 @@ impl Limiter {
             .meters
             .count_receipts(ReceiptResult::Undelivered, receipts.len());
         let deadline = Instant::now() + self.engine.settings.store_timeout;
-        self.withdraw(receipts, None, deadline).await;
+        self.settling().withdraw(receipts, None, deadline).await;
     }
 
-    /// Settles receipts that nobody else will bring back.
-    async fn withdraw(
-        &self,
-        receipts: Vec<(String, Receipt)>,
-        cost: Option<u64>,
-        deadline: Instant,
-    ) {
-        let mut settlement = Settlement::default();
-        for (_, receipt) in &receipts {
-            settlement.add(receipt, cost, self.engine.clock.now());
+    fn settling(&self) -> Settling<'_> {
+        Settling {
+            engine: &self.engine,
+            store: &self.store,
         }
-        self.store
-            .decide(&settlement.charges.into(), deadline)
-            .await;
     }
 
     /// Counts what became of a call, and gives its verdict. `None` if a failure mode fails the call.
@@ -183,6 +187,9 @@ impl Limiter {
         }
         self.count_call(CallResult::of(decision.is_admitted(), shadow_mode));
         in_force.tallies.count(&decision, &self.engine.clock);
+        in_force
+            .watchers
+            .look_at(&decision, &in_force.policy, &self.engine.notices);
         let verdict = decision.verdict();
         if !verdict.receipts.is_empty() {
             self.engine
@@ -201,15 +208,14 @@ impl Limiter {
             return Undecided::Shed;
         }
         if request.has_receipts() {
-            Box::pin(self.take_receipts(request, Instant::now())).await;
+            Box::pin(self.settling().take_receipts(request, Instant::now())).await;
         }
         let in_force = self.engine.in_force.load();
-        let plan = Plan::new(&in_force.policy, request, self.engine.settings.quota_mode);
-        let must_record = |charge: &&Charge| charge.terms.must_record();
-        if plan.charges.iter().any(|charge| must_record(&charge)) {
-            let charges: Charges = plan.charges.iter().filter(must_record).cloned().collect();
+        let mut plan = self.plan(&in_force.policy, request);
+        if plan.charges.iter().any(|charge| charge.terms.must_record()) {
+            plan.keep_only_what_must_be_recorded();
             // With no time left they go on their tabs, which costs Redis least.
-            self.store.decide(&charges, Instant::now()).await;
+            self.store.decide(&plan.charges, Instant::now()).await;
         }
         Undecided::Shed
     }
@@ -231,22 +237,22 @@ impl Limiter {
     }
 
     pub(crate) fn count_call(&self, result: CallResult) {
-        self.engine.meters.calls[result as usize].increment(1);
+        self.engine.meters.count_call(result);
     }
 
-    /// Tells leaky buckets how long they may hold this call: not at all, if it gets no place.
-    fn allow_hold(&self, plan: &mut Plan, patience: Option<Duration>) -> Option<Place<'_>> {
+    /// Tells leaky buckets how long they may hold this call: not at all, if it gets no seat.
+    fn allow_hold(&self, plan: &mut Plan, patience: Option<Duration>) -> Option<Seat<'_>> {
         let takes_a_turn = |charge: &&Charge| charge.terms.takes_a_turn();
         plan.charges.iter().find(takes_a_turn)?;
-        let place = self
+        let seat = self
             .engine
             .holds
             .take(plan.charges.iter().filter(takes_a_turn));
-        plan.limit_delay(match place {
+        plan.limit_delay(match seat {
             Some(_) => patience.map(micros),
             None => Some(0),
         });
-        place
+        seat
     }
 }
 

@@ -15,6 +15,9 @@ use crate::model::clock::Micros;
 use crate::policy::Rule;
 use crate::store::{Charge, Reading};
 
+/// Stands for a block, where otherwise a rule's label would.
+pub(crate) const BLOCKED: &str = "(blocked)";
+
 /// A plan with a reading for each charge. A client gets its verdict; metrics and replays count its
 /// charges.
 pub(crate) struct Decision<'a, 'p> {
@@ -22,7 +25,7 @@ pub(crate) struct Decision<'a, 'p> {
     readings: &'a [Reading],
     admission: Admission,
     /// The whole service is in shadow mode, so no rule is enforced.
-    shadow_mode: bool,
+    pub shadow_mode: bool,
 }
 
 /// One charge of a decision, with everything that belongs to it.
@@ -35,8 +38,8 @@ pub(crate) struct Decided<'a, 'p> {
     pub outcome: Outcome,
     /// Its limit had room, and its caller was not banned.
     pub fits: bool,
-    /// Its refusal has just begun a ban.
-    pub begins_a_ban: bool,
+    /// The length of the ban that its refusal has just begun.
+    pub begins_a_ban: Option<Micros>,
 }
 
 /// What became of one charge, as the `outcome` label of the metrics tells it.
@@ -67,7 +70,9 @@ impl Outcome {
 impl<'a, 'p> Decision<'a, 'p> {
     pub(crate) fn new(plan: &'a Plan<'p>, readings: &'a [Reading], shadow_mode: bool) -> Self {
         let charges = plan.charges.iter().zip(readings);
-        let admission = Admission::of(charges.map(|(charge, reading)| charge.vote(reading.fits)));
+        let mut admission =
+            Admission::of(charges.map(|(charge, reading)| charge.vote(reading.fits)));
+        admission.admitted &= plan.block().is_none();
         Self {
             plan,
             readings,
@@ -94,7 +99,9 @@ impl<'a, 'p> Decision<'a, 'p> {
             fits: self.fits(index),
             begins_a_ban: self
                 .ban_of(index)
-                .is_some_and(|ban| self.readings[ban].fits && self.retry_after(ban) > 0),
+                .filter(|ban| self.readings[*ban].fits)
+                .map(|ban| self.retry_after(ban))
+                .filter(|length| *length > 0),
         })
     }
 
@@ -119,17 +126,23 @@ impl<'a, 'p> Decision<'a, 'p> {
             let Some(id) = charge.claim.filter(|_| reading.spent) else {
                 continue;
             };
-            let descriptor = &self.plan.request.descriptors[self.plan.origins[index].descriptor];
+            let origin = self.plan.origins[index];
+            let descriptor = &self.plan.request.descriptors[origin.descriptor];
+            let node = self.plan.matches[origin.descriptor]
+                .node
+                .map_or(0, |node| node.id);
+            let shadow = origin.rule.is_some_and(|rule| rule.shadow);
             let key = String::from_utf8_lossy(&descriptor.entries[0].key);
             let position = receipts.iter().position(|(known, _)| *known == key);
             let position = position.unwrap_or_else(|| {
                 receipts.push((key.into_owned(), Receipt::default()));
                 receipts.len() - 1
             });
-            receipts[position]
-                .1
-                .items
-                .push(ReceiptItem::of(id, charge, reading));
+            receipts[position].1.items.push(ReceiptItem {
+                node,
+                shadow,
+                ..ReceiptItem::of(id, charge, reading)
+            });
         }
         receipts
     }
@@ -173,6 +186,13 @@ impl<'a, 'p> Decision<'a, 'p> {
             verdict.headline = tightest_with_room(&verdict.statuses);
             verdict.delay = self.delay();
             verdict.receipts = self.receipts();
+        } else if let Some(block) = self.plan.block() {
+            verdict.statuses[block.descriptor] = Status::Blocked;
+            verdict.refusal = Some(Refusal {
+                rule: BLOCKED.to_owned(),
+                retry_after: block.lasts,
+            });
+            verdict.shadow_refused_by = self.shadow_mode.then(|| BLOCKED.to_owned());
         } else {
             self.refuse(&mut verdict);
         }

@@ -8,17 +8,20 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::holds::Holds;
-use super::meters::{Meters, RuleTotals, Tallies};
-use super::most_refused::RefusedCaller;
+use super::meters::{Calls, Meters, RefusedCaller, RuleRates, RuleTotals, Tallies, take_rate};
 use super::settings::EngineSettings;
+use super::watch::{Leaders, Notices, Watchers};
+use crate::grants::GrantTable;
 use crate::model::clock::Clock;
 use crate::policy::Policy;
 use crate::store::Storage;
+use crate::telemetry::Events;
 
 /// A policy with the counts of its rules.
 pub(super) struct InForce {
     pub policy: Arc<Policy>,
     pub tallies: Tallies,
+    pub watchers: Watchers,
 }
 
 impl InForce {
@@ -26,6 +29,7 @@ impl InForce {
         let policy = Arc::new(policy);
         Self {
             tallies: Tallies::new(policy.clone(), meters.clone()),
+            watchers: Watchers::new(&policy),
             policy,
         }
     }
@@ -33,6 +37,11 @@ impl InForce {
 
 pub struct Engine {
     pub storage: Storage,
+    pub grants: GrantTable,
+    pub(crate) events: Arc<Events>,
+    pub(super) notices: Notices,
+    /// Why the latest policy is not the one in force.
+    policy_problem: Mutex<Option<String>>,
     pub(super) settings: EngineSettings,
     pub(super) clock: Clock,
     pub(super) in_force: ArcSwap<InForce>,
@@ -57,6 +66,10 @@ impl Engine {
         let meters = Arc::new(meters);
         Arc::new(Self {
             storage,
+            grants: GrantTable::new(clock.clone()),
+            events: Arc::new(Events::new()),
+            notices: Notices::new(),
+            policy_problem: Mutex::default(),
             in_force: ArcSwap::from_pointee(InForce::new(policy, &meters)),
             retired: Mutex::default(),
             holds: Holds::new(settings.max_held),
@@ -74,10 +87,23 @@ impl Engine {
     /// Calls in flight finish under the old policy. Usage carries over, since counters are not
     /// named by their rules.
     pub fn set_policy(&self, policy: Policy) {
+        *self.policy_problem.lock() = None;
         let mut retired = self.retired.lock();
         let new = Arc::new(InForce::new(policy, &self.meters));
         retired.push(self.in_force.swap(new));
         self.free_unused(&mut retired);
+    }
+
+    pub(crate) fn is_in_shadow_mode(&self) -> bool {
+        self.settings.shadow_mode
+    }
+
+    pub(crate) fn note_refused_policy(&self, problem: String) {
+        *self.policy_problem.lock() = Some(problem);
+    }
+
+    pub(crate) fn policy_problem(&self) -> Option<String> {
+        self.policy_problem.lock().clone()
     }
 
     /// Freeing a large policy would take too long for whichever call happens to use it last.
@@ -108,6 +134,7 @@ impl Engine {
     pub fn publish_metrics(&self) {
         self.publish_tallies();
         self.storage.publish_metrics();
+        metrics::gauge!("penstock_granted_callers").set(self.grants.callers() as f64);
         metrics::gauge!("penstock_held_calls").set(self.holds.taken() as f64);
     }
 
@@ -129,8 +156,20 @@ impl Engine {
         self.meters.totals()
     }
 
+    /// The rates since the last call, which was so many seconds ago.
+    pub(crate) fn sample(&self, seconds: f64) -> (Calls, Vec<RuleRates>) {
+        let pulse = &self.meters.pulse;
+        let calls = pulse.with(pulse, |count, _| take_rate(count, seconds));
+        (calls, self.in_force.load().tallies.sample(seconds))
+    }
+
+    /// There is one for each limit whose largest users are kept.
+    pub(crate) fn boards(&self) -> Vec<Arc<Leaders>> {
+        self.in_force.load().watchers.boards.clone()
+    }
+
     /// The callers who were refused in the last minute, the most refused first.
-    pub(crate) fn most_refused(&self, at_most: usize) -> Vec<RefusedCaller> {
+    pub(crate) fn most_refused(&self, at_most: usize) -> Vec<(RefusedCaller, u64)> {
         self.meters.refused.top(at_most)
     }
 }

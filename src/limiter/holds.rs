@@ -1,4 +1,4 @@
-//! Shares out the places for calls that leaky buckets hold.
+//! Shares out the seats for calls that leaky buckets hold.
 //!
 //! A caller or a rule gets one more only while it has less than a multiple of those that are free.
 //! So one alone can take most of them, and never all.
@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use crate::store::{Charge, CounterKey};
 
-/// One counter alone can take four fifths of the places.
+/// One counter alone can take four fifths of the seats.
 const COUNTER_TO_FREE: usize = 4;
 /// One rule alone can take nine tenths.
 const RULE_TO_FREE: usize = 9;
@@ -21,7 +21,7 @@ enum Holder {
 }
 
 pub(super) struct Holds {
-    places: usize,
+    seats: usize,
     taken: Mutex<Taken>,
 }
 
@@ -31,16 +31,16 @@ struct Taken {
     by_holder: HashMap<Holder, usize>,
 }
 
-/// One call's place, until it is dropped.
-pub(super) struct Place<'a> {
+/// One call's seat, until it is dropped.
+pub(super) struct Seat<'a> {
     holds: &'a Holds,
     holders: SmallVec<[Holder; 2]>,
 }
 
 impl Holds {
-    pub(super) fn new(places: usize) -> Self {
+    pub(super) fn new(seats: usize) -> Self {
         Self {
-            places,
+            seats,
             taken: Mutex::default(),
         }
     }
@@ -50,7 +50,7 @@ impl Holds {
     }
 
     /// `queued` are the charges of one call that take a turn in a leaky bucket.
-    pub(super) fn take<'c>(&self, queued: impl Iterator<Item = &'c Charge>) -> Option<Place<'_>> {
+    pub(super) fn take<'c>(&self, queued: impl Iterator<Item = &'c Charge>) -> Option<Seat<'_>> {
         let holders_of = |charge: &Charge| {
             [
                 Holder::Counter(charge.key),
@@ -60,7 +60,7 @@ impl Holds {
         let holders: SmallVec<[Holder; 2]> = queued.flat_map(holders_of).collect();
 
         let mut taken = self.taken.lock();
-        let free = self.places - taken.in_all;
+        let free = self.seats - taken.in_all;
         let may_have_more = |holder: &Holder| {
             let multiple = match holder {
                 Holder::Counter(_) => COUNTER_TO_FREE,
@@ -75,20 +75,20 @@ impl Holds {
         for holder in &holders {
             *taken.by_holder.entry(*holder).or_default() += 1;
         }
-        Some(Place {
+        Some(Seat {
             holds: self,
             holders,
         })
     }
 }
 
-impl Drop for Place<'_> {
+impl Drop for Seat<'_> {
     fn drop(&mut self) {
         let mut taken = self.holds.taken.lock();
         taken.in_all -= 1;
         for holder in &self.holders {
             match taken.by_holder.get_mut(holder) {
-                Some(places @ 2..) => *places -= 1,
+                Some(seats @ 2..) => *seats -= 1,
                 _ => drop(taken.by_holder.remove(holder)),
             }
         }

@@ -18,14 +18,18 @@ mod settings;
 mod settlement;
 mod timeouts;
 mod verdict;
+mod watch;
 
 pub use decide::Limiter;
-pub(crate) use decision::{Decided, Outcome};
+pub(crate) use decision::{BLOCKED, Decided, Outcome};
 pub use engine::Engine;
-pub(crate) use inspect::{BanState, CounterState, InspectError};
+pub use inspect::{BanState, CounterState, Explanation, Inquiry, LimitInForce, NoCounter};
 pub use meters::Meters;
-pub(crate) use meters::{CallResult, EXTRA_COUNTS, ExtraCounts, RuleTotals};
-pub(crate) use most_refused::{Bounds, MostRefused, RefusedCaller};
+pub(crate) use meters::{
+    CallResult, Calls, EXTRA_COUNTS, ExtraCounts, RefusedCaller, RuleRates, RuleTotals,
+};
+pub(crate) use most_refused::MostRefused;
+pub(crate) use plan::OVERRIDE;
 pub use plan::Plan;
 pub use receipt::Receipt;
 pub(crate) use rehearsal::Rehearsal;
@@ -33,3 +37,4 @@ pub use request::{Descriptor, Override, Request};
 pub use settings::EngineSettings;
 pub(crate) use timeouts::{Timing, timeout_for};
 pub use verdict::{Standing, Status, Undecided, Verdict};
+pub(crate) use watch::{Leader, Leaders};

@@ -5,12 +5,14 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
-use jiff::tz::TimeZone;
 use prost::Message;
 
-use crate::algorithm::{Algorithm, Calendar, Limit, MAX_COUNT, MAX_LOG_COUNT, Period, Terms, Unit};
+use super::plan::CallerLimits;
+use crate::algorithm::{Algorithm, Limit, PackedLimit, Period, Terms};
+use crate::grants::GrantTable;
 use crate::model::clock::Micros;
-use crate::store::{Charge, ClaimId, CounterKey, DecidedBy, Reading, RuleId};
+use crate::policy::Policy;
+use crate::store::{Charge, ClaimId, CounterKey, DecidedBy, LimitId, Reading, RuleId};
 
 const CHECKSUM_BYTES: usize = 4;
 /// No clock is this far ahead, and sums of such times are still exact in Redis.
@@ -35,6 +37,9 @@ pub(super) struct ReceiptItem {
     pub lasts: Micros,
     /// It was made without Redis, which may not have heard of it yet.
     pub is_unconfirmed: bool,
+    /// The id of its node, or 0 under an override; and whether its rule is a shadow in a list.
+    pub node: u64,
+    pub shadow: bool,
 }
 
 impl ReceiptItem {
@@ -48,7 +53,21 @@ impl ReceiptItem {
             made_at: reading.now,
             lasts: charge.terms.claim_lasts,
             is_unconfirmed: reading.decided_by != DecidedBy::Store,
+            node: 0,
+            shadow: false,
         }
+    }
+
+    /// Its limit may have been changed since, and an outdated rate would drain other requests' usage.
+    pub(super) fn limit_in_force(&self, policy: &Policy, grants: &GrantTable) -> Option<Limit> {
+        let node = policy.node_with_id(self.node)?;
+        let limit_id = if self.shadow {
+            LimitId::of_shadow(&self.limit)
+        } else {
+            LimitId::of(&self.limit)
+        };
+        let limits = CallerLimits::of(self.counter.caller(limit_id), node, policy, Some(grants));
+        limits.limit_of_counter(self.counter)
     }
 
     pub(super) fn is_place(&self) -> bool {
@@ -101,49 +120,37 @@ struct PackedItem {
     counter: Vec<u8>,
     #[prost(fixed64, tag = 2)]
     id: u64,
-    #[prost(uint32, tag = 3)]
-    algorithm: u32,
-    #[prost(uint64, tag = 4)]
-    count: u64,
-    #[prost(uint64, tag = 5)]
-    capacity: u64,
-    #[prost(uint64, tag = 6)]
-    period: u64,
-    /// It is empty unless the limit follows a calendar.
-    #[prost(string, tag = 7)]
-    time_zone: String,
-    #[prost(uint32, tag = 8)]
+    #[prost(message, required, tag = 3)]
+    limit: PackedLimit,
+    #[prost(uint32, tag = 4)]
     rule: u32,
-    #[prost(uint64, tag = 9)]
+    #[prost(uint64, tag = 5)]
     estimate: u64,
-    #[prost(uint64, tag = 10)]
+    #[prost(uint64, tag = 6)]
     made_at: u64,
-    #[prost(uint64, tag = 11)]
+    #[prost(uint64, tag = 7)]
     lasts: u64,
-    #[prost(bool, tag = 12)]
+    #[prost(bool, tag = 8)]
     is_unconfirmed: bool,
+    #[prost(fixed64, tag = 9)]
+    node: u64,
+    #[prost(bool, tag = 10)]
+    shadow: bool,
 }
 
 impl From<&ReceiptItem> for PackedItem {
     fn from(item: &ReceiptItem) -> Self {
-        let limit = &item.limit;
         Self {
             counter: item.counter.0.to_vec(),
             id: item.id.0.get(),
-            algorithm: limit.algorithm as u32,
-            count: limit.count,
-            capacity: limit.capacity,
-            period: limit.period.micros(),
-            time_zone: limit
-                .calendar
-                .as_ref()
-                .map_or("", Calendar::zone_name)
-                .to_owned(),
+            limit: (&item.limit).into(),
             rule: item.rule.0.into(),
             estimate: item.estimate,
             made_at: item.made_at,
             lasts: item.lasts,
             is_unconfirmed: item.is_unconfirmed,
+            node: item.node,
+            shadow: item.shadow,
         }
     }
 }
@@ -151,7 +158,7 @@ impl From<&ReceiptItem> for PackedItem {
 impl PackedItem {
     /// `None` unless it is one that a policy could have led to.
     fn unpack(self) -> Option<ReceiptItem> {
-        let limit = self.limit()?;
+        let limit = self.limit.unpack()?;
         let most_estimated = if limit.algorithm == Algorithm::Concurrent {
             1
         } else {
@@ -169,28 +176,8 @@ impl PackedItem {
             made_at: self.made_at,
             lasts: Period::from_micros(self.lasts).ok()?.micros(),
             is_unconfirmed: self.is_unconfirmed,
+            node: self.node,
+            shadow: self.shadow,
         })
-    }
-
-    fn limit(&self) -> Option<Limit> {
-        let mut algorithms = Algorithm::ALL.into_iter().chain([Algorithm::Concurrent]);
-        let algorithm = algorithms.find(|algorithm| *algorithm as u32 == self.algorithm)?;
-        let most = if algorithm.is_log() {
-            MAX_LOG_COUNT
-        } else {
-            MAX_COUNT
-        };
-        if self.count.max(self.capacity) > most {
-            return None;
-        }
-        let period = Period::from_micros(self.period).ok()?;
-        let mut limit = Limit::new(algorithm, self.count, period).with_burst(self.capacity);
-        if !self.time_zone.is_empty() {
-            let unit = Unit::ALL
-                .into_iter()
-                .find(|unit| unit.micros() == self.period)?;
-            limit.calendar = Calendar::new(unit.into(), TimeZone::get(&self.time_zone).ok()?);
-        }
-        Some(limit)
     }
 }

@@ -104,6 +104,13 @@ impl Override {
     }
 }
 
+impl Override {
+    /// As [`str::parse`] reads it. `None` for one that is ignored.
+    pub(crate) fn to_text(self) -> Option<String> {
+        Some(format!("{}/{}", self.count, self.period?))
+    }
+}
+
 impl std::str::FromStr for Override {
     type Err = String;
 

@@ -82,7 +82,7 @@ pub(super) struct Queue {
 pub struct Refusal {
     /// The label of the rule that refused.
     pub rule: String,
-    /// The wait until the same request passes. `None` if it is too large ever to.
+    /// The wait until the same request passes. `None` if it never will.
     pub retry_after: Option<Micros>,
 }
 
@@ -93,6 +93,8 @@ pub enum Status {
     #[default]
     NoLimit,
     Unlimited,
+    /// A grant refuses the request.
+    Blocked,
     /// Of several limits, this shows the one that is closest to refusing.
     Limited(Standing),
 }
@@ -101,7 +103,7 @@ impl Status {
     pub fn standing(&self) -> Option<&Standing> {
         match self {
             Self::Limited(standing) => Some(standing),
-            Self::NoLimit | Self::Unlimited => None,
+            Self::NoLimit | Self::Unlimited | Self::Blocked => None,
         }
     }
 }

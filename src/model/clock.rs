@@ -88,3 +88,11 @@ pub fn micros(duration: Duration) -> Micros {
 pub fn whole_seconds(wait: Micros) -> u64 {
     wait.div_ceil(SECOND)
 }
+
+/// Such as `2027-02-05T00:00:00Z`, rounded up to a whole second.
+pub(crate) fn as_text(moment: Micros) -> String {
+    let second = i64::try_from(whole_seconds(moment)).unwrap_or(i64::MAX);
+    jiff::Timestamp::from_second(second)
+        .unwrap_or(jiff::Timestamp::MAX)
+        .to_string()
+}

@@ -4,6 +4,7 @@ pub(crate) mod certificates;
 pub mod clock;
 mod entry;
 mod failure_mode;
+pub(crate) mod files;
 pub(crate) mod kubernetes;
 mod role;
 mod secret;

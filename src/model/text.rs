@@ -77,6 +77,19 @@ pub(crate) fn nearest<'a>(
         .map(|(_, best)| best)
 }
 
+/// Advice for a name that is none of the known ones.
+pub(crate) fn choices<'a>(written: &str, known: impl Iterator<Item = &'a str> + Clone) -> String {
+    if let Some(meant) = nearest(written, known.clone()) {
+        return format!("did you mean {}?", quoted(meant));
+    }
+    let some: Vec<_> = known.take(12).map(quoted).collect();
+    if some.is_empty() {
+        "there are none".to_owned()
+    } else {
+        format!("choose from {}", some.join(", "))
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -2,8 +2,11 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use ipnet::IpNet;
+use smallvec::SmallVec;
+
 /// The IPv4 address that this one stands for, and the length of the prefix that says so.
-pub(super) fn carried_by(address: Ipv6Addr) -> Option<(Ipv4Addr, u8)> {
+pub(crate) fn carried_by(address: Ipv6Addr) -> Option<(Ipv4Addr, u8)> {
     let (halves, prefix, is_tunnel) = match address.segments() {
         // These are NAT64's well-known prefix, and any /96 of that for local use.
         [0x64, 0xff9b, 0, 0, 0, 0, high, low] => ([high, low], 96, false),
@@ -25,7 +28,7 @@ pub(super) fn carried_by(address: Ipv6Addr) -> Option<(Ipv4Addr, u8)> {
 
 /// Reads an address in any spelling, or the last of a list, which is the one that the client cannot
 /// choose. An IPv4-mapped address becomes IPv4.
-pub(super) fn parse(value: &[u8]) -> Option<IpAddr> {
+pub(crate) fn parse(value: &[u8]) -> Option<IpAddr> {
     let last = items_from_the_end(value, b',').find(|item| !item.is_empty())?;
     let node = str::from_utf8(forwarded_for(last).unwrap_or(last)).ok()?;
     let address = node.parse().ok().or_else(|| parse_decorated(node))?;
@@ -78,4 +81,14 @@ fn parse_host(host: &str) -> Option<IpAddr> {
             .collect::<Option<_>>()?;
         <[u8; 4]>::try_from(parts).ok().map(IpAddr::from)
     })
+}
+
+/// The range of this prefix round the address, as it goes into a caller's identity.
+pub(crate) fn network_bytes(address: IpAddr, prefix: u8) -> SmallVec<[u8; 24]> {
+    let first = IpNet::new(address, prefix).map_or(address, |range| range.network());
+    match first {
+        IpAddr::V4(address) if prefix == 32 => SmallVec::from_slice(&address.octets()),
+        IpAddr::V4(address) => address.octets().into_iter().chain([prefix]).collect(),
+        IpAddr::V6(address) => address.octets().into_iter().chain([prefix]).collect(),
+    }
 }

@@ -37,6 +37,27 @@ pub(super) fn place(file: &str, at: Position) -> String {
 }
 
 impl Diagnostic {
+    /// The place and the reason, for where no value from the policy may go, since it may be a secret.
+    pub(crate) fn without_values(&self) -> String {
+        let quotes_a_key = self.message.starts_with("unknown key");
+        let mask = |(index, piece): (usize, &'_ str)| {
+            let is_a_word = piece.len() <= 20
+                && piece
+                    .bytes()
+                    .all(|byte| byte.is_ascii_lowercase() || byte == b'_');
+            let is_shown = index % 2 == 0
+                || quotes_a_key
+                || (index == 1 && is_a_word && self.message.starts_with('`'));
+            if is_shown {
+                piece.to_owned()
+            } else {
+                "…".to_owned()
+            }
+        };
+        let pieces: Vec<_> = self.message.split('`').enumerate().map(mask).collect();
+        format!("{}: {}", place(&self.file, self.at), pieces.join("`"))
+    }
+
     /// For logs.
     pub fn on_one_line(&self) -> String {
         format!(

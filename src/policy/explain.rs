@@ -38,7 +38,7 @@ impl Path<'_, '_> {
             let Some(end) = self.end() else {
                 return Some(Stop::NoEntries);
             };
-            return (end.rules.is_empty() && !end.exempt).then(|| Stop::NoLimit {
+            return (!end.has_limits() && !end.exempt).then(|| Stop::NoLimit {
                 deeper: keys(level),
             });
         };

@@ -3,7 +3,7 @@
 //!
 //! Everything is checked when a policy loads, so matching cannot fail.
 
-mod address;
+pub(crate) mod address;
 mod compile;
 mod defaults;
 mod diagnostic;
@@ -30,7 +30,8 @@ pub use diagnostic::{Diagnostics, Severity};
 pub(crate) use files::Selection;
 pub use files::{Source, SourceFile};
 pub use loaded::Loaded;
-pub(crate) use path::Path;
+pub(crate) use networks::parse_range;
+pub(crate) use path::{Counted, Path};
 pub(crate) use rule::Rule;
 pub(crate) use summary::RuleSummary;
 pub use tree::Policy;

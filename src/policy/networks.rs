@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use ipnet::{IpNet, Ipv4Net};
 
 /// Reads a range, or one address.
-pub(super) fn parse_range(text: &str) -> Option<IpNet> {
+pub(crate) fn parse_range(text: &str) -> Option<IpNet> {
     let range = text
         .trim()
         .parse::<IpNet>()

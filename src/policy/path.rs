@@ -1,9 +1,10 @@
 //! The walk of a descriptor down a policy, and what names its counters.
 
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::IpAddr;
 
 use smallvec::SmallVec;
 
+use super::address::network_bytes;
 use super::tree::{Domain, LABEL_CHARACTERS, Node, Policy};
 use crate::model::Entry;
 use crate::model::text::printable;
@@ -13,6 +14,26 @@ struct Step<'p> {
     node: &'p Node,
     /// Under `cidr`: the entry's address, and the prefix length of the range that holds it.
     address: Option<(IpAddr, u8)>,
+}
+
+/// What of an entry's value names its caller.
+#[derive(Clone, Copy)]
+pub(crate) enum Counted<'p> {
+    Value,
+    /// The range of this prefix round its address.
+    Network(IpAddr, u8),
+    /// Nothing: all values that match this pattern are one caller.
+    Shared(&'p str),
+}
+
+impl Counted<'_> {
+    pub(crate) fn hash(self, Entry { key, value }: &Entry, hasher: &mut DescriptorHasher) {
+        match self {
+            Self::Value => hasher.value(key, value),
+            Self::Network(address, prefix) => hasher.network(key, &network_bytes(address, prefix)),
+            Self::Shared(pattern) => hasher.shared(key, pattern.as_bytes()),
+        }
+    }
 }
 
 /// The nodes that a descriptor's entries led to, as far as they matched.
@@ -57,21 +78,25 @@ impl<'p> Path<'p, '_> {
         self.nodes().next_back().filter(|_| all_matched)
     }
 
+    /// For each entry that matched, what of it tells one counter from another.
+    pub(crate) fn counted(&self) -> impl Iterator<Item = (&Entry, Counted<'p>)> {
+        let counted = |Step { node, address }: &Step<'p>| match (&node.shared_as, *address) {
+            (Some(pattern), _) => Counted::Shared(pattern),
+            (None, Some((address @ IpAddr::V4(_), _))) => Counted::Network(address, 32),
+            // A range narrower than the prefix must not share its counter with addresses outside it.
+            (None, Some((address, of_range))) => {
+                Counted::Network(address, node.ipv6_prefix.max(of_range))
+            }
+            (None, None) => Counted::Value,
+        };
+        self.entries.iter().zip(self.steps.iter().map(counted))
+    }
+
     /// Names the caller for the counters of the matched rules.
     pub fn identity(&self) -> DescriptorId {
         let mut hasher = DescriptorHasher::new(self.domain.name.as_bytes());
-        for (Step { node, address }, Entry { key, value }) in self.steps.iter().zip(self.entries) {
-            match (&node.shared_as, address) {
-                (Some(pattern), _) => hasher.shared(key, pattern.as_bytes()),
-                (None, Some((IpAddr::V4(address), _))) => hasher.network(key, &address.octets()),
-                (None, Some((IpAddr::V6(address), range_prefix))) => {
-                    // A range narrower than the prefix must not share its counter with addresses
-                    // outside it.
-                    let prefix = node.ipv6_prefix.max(*range_prefix);
-                    hasher.network(key, &ipv6_network(*address, prefix));
-                }
-                (None, None) => hasher.value(key, value),
-            }
+        for (entry, counted) in self.counted() {
+            counted.hash(entry, &mut hasher);
         }
         hasher.finish()
     }
@@ -111,12 +136,4 @@ impl<'p> Path<'p, '_> {
         let levels: Vec<_> = self.metric_values()?.map(level).collect();
         Some(levels.join(", "))
     }
-}
-
-/// The address without the bits after the prefix, and then the prefix's length.
-fn ipv6_network(address: Ipv6Addr, prefix: u8) -> [u8; 17] {
-    let mask = u128::MAX.checked_shl(128 - u32::from(prefix)).unwrap_or(0);
-    let mut network = [prefix; 17];
-    network[..16].copy_from_slice(&(address.to_bits() & mask).to_be_bytes());
-    network
 }

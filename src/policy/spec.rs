@@ -1,5 +1,6 @@
 //! A policy as written, before it is checked. The JSON Schema, and so the list of valid keys, derives from these types.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use schemars::JsonSchema;
@@ -89,9 +90,29 @@ pub struct FileSpec {
     pub domain: Option<String>,
     /// The algorithm of this file's limits, unless they name their own.
     pub algorithm: Option<Algorithm>,
+    /// Lists of limits by name. A rule names its usual one, and a grant may give a caller another.
+    #[schemars(with = "Option<BTreeMap<String, Vec<LimitSpec>>>")]
+    pub plans: Vec<Named<Vec<LimitSpec>>>,
+    /// What is known of the keys of descriptors.
+    #[schemars(with = "Option<BTreeMap<String, KeySpec>>")]
+    pub keys: Vec<Named<KeySpec>>,
     /// Rules for the first entry of a descriptor.
     #[schemars(with = "Option<Vec<NodeSpec>>")]
     pub descriptors: Descriptors,
+}
+
+/// One item of a mapping whose keys the author chooses.
+pub struct Named<T> {
+    pub name: String,
+    pub(super) at: Position,
+    pub spec: T,
+}
+
+#[derive(Default, JsonSchema)]
+#[schemars(rename = "Key", deny_unknown_fields)]
+pub struct KeySpec {
+    /// With false, its values may appear whole in Redis, events and listings. The default is true.
+    pub secret: Option<bool>,
 }
 
 /// Matches one entry of a descriptor.
@@ -118,6 +139,8 @@ pub struct NodeSpec {
     pub rate_limit: Option<LimitSpec>,
     /// Several limits, decided together.
     pub rate_limits: Option<Vec<LimitSpec>>,
+    /// Instead of limits: the plan of callers who have been granted no other.
+    pub plan: Option<String>,
     /// Rules for the next entry.
     #[schemars(with = "Option<Vec<NodeSpec>>")]
     pub descriptors: Descriptors,
@@ -179,6 +202,9 @@ pub struct LimitSpec {
     pub hold_for: Option<Period>,
     /// Refuses everything from a caller whom this limit keeps refusing.
     pub ban: Option<BanSpec>,
+    /// Shares of the capacity, such as [0.8, 1]. Reaching one makes an event, once for each caller and window.
+    #[schemars(extend("type" = ["array", "number"]))]
+    pub notify_at: Option<Vec<f64>>,
     /// Response headers that show this limit, beside those that show the tightest.
     pub headers: Option<HeaderNames>,
     /// Only in `rate_limits`: count and report on a counter of its own, but never refuse.

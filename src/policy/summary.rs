@@ -8,7 +8,7 @@ use crate::algorithm::Algorithm;
 use crate::model::FailureMode;
 use crate::model::text::printable;
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct RuleSummary {
     pub domain: String,
     /// The `rule` label of its metrics.
@@ -23,11 +23,37 @@ pub struct RuleSummary {
 }
 
 impl Policy {
+    /// Every limit, and every rule that is exempt or names a plan, in file order.
+    pub(crate) fn summaries(&self) -> impl Iterator<Item = RuleSummary> {
+        self.nodes.iter().flat_map(|node| {
+            let limits = node.rules.iter().map(|rule| self.summarize(node, rule));
+            limits.chain(self.summarize_without_limits(node))
+        })
+    }
+
+    /// `None` unless the node is exempt or names a plan.
+    pub(crate) fn summarize_without_limits(&self, node: &Node) -> Option<RuleSummary> {
+        let limit = match self.usual_plan(node) {
+            _ if node.exempt => "exempt".to_owned(),
+            Some(plan) => format!("{plan}, unless a grant names another"),
+            None => return None,
+        };
+        Some(RuleSummary {
+            domain: printable(&self.domains[node.domain].name, 128),
+            label: String::new(),
+            path: self.describe(node),
+            limit,
+            algorithm: None,
+            notes: Vec::new(),
+            place: node.place(),
+        })
+    }
+
     pub fn summarize(&self, node: &Node, rule: &Rule) -> RuleSummary {
         let limit = rule.limit.as_ref().map(|(limit, _)| limit);
         let notes = [
-            rule.is_named
-                .then(|| format!("named {}", printable(rule.name(), 128))),
+            rule.name_start
+                .map(|_| format!("named {}", printable(rule.name(), 128))),
             (node.shadow || rule.shadow).then(|| "shadow".to_owned()),
             node.quota.then(|| "quota".to_owned()),
             self.lineage(node)
@@ -40,6 +66,7 @@ impl Policy {
                 .filter(|_| !rule.is_concurrent())
                 .map(|time| format!("receipts last {time}")),
             rule.ban().map(ToString::to_string),
+            (!rule.notify_at().is_empty()).then(|| format!("notifies at {:?}", rule.notify_at())),
             rule.headers()
                 .map(|names| format!("headers {}", listed(names))),
             (rule.on_store_failure != FailureMode::Local)

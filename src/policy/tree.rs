@@ -1,8 +1,10 @@
 //! A validated policy: for each domain, a tree of nodes.
 
 use std::fmt;
+use std::sync::OnceLock;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
+use indexmap::IndexMap;
 use ipnet::IpNet;
 use smallvec::SmallVec;
 
@@ -22,13 +24,31 @@ pub struct Policy {
     pub(super) defaults: Defaults,
     pub(super) rule_count: usize,
     pub(super) version: String,
+    /// It is made when it is first needed.
+    pub(super) node_by_id: OnceLock<HashMap<u64, usize>>,
 }
 
+#[derive(Default)]
 pub struct Domain {
     pub name: String,
     /// Its index in [`Policy::domains`].
     pub index: usize,
     pub(super) top: Level,
+    /// The index of each plan's node.
+    pub(super) plans: IndexMap<Box<str>, usize, foldhash::fast::RandomState>,
+    /// The keys that have `secret: false`.
+    pub(super) open_keys: HashSet<Box<[u8]>>,
+}
+
+impl Domain {
+    /// Whether this key's values must stay out of Redis, logs and events.
+    pub(crate) fn is_secret(&self, key: &[u8]) -> bool {
+        !self.open_keys.contains(key)
+    }
+
+    pub(crate) fn plan_names(&self) -> impl Iterator<Item = &str> + Clone {
+        self.plans.keys().map(|name| &**name)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -57,10 +77,16 @@ impl Selector {
 
 /// A policy may have a million of these, so its fields are kept small.
 pub struct Node {
+    /// Names it for other replicas and later policies, without the values that it matches. It is never 0.
+    pub id: u64,
     pub key: Box<str>,
     pub selector: Selector,
     /// For descriptors that end here. The usual one lies in the node, which saves a cache miss.
     pub rules: SmallVec<[Rule; 1]>,
+    /// It is no place in the tree, but holds the rules of the plan that its key names.
+    pub is_plan: bool,
+    /// Instead of rules: the index of the node of its usual plan.
+    pub(super) plan: Option<u32>,
     pub exempt: bool,
     pub shadow: bool,
     pub quota: bool,
@@ -79,6 +105,11 @@ pub struct Node {
 }
 
 impl Node {
+    /// Whether descriptors that end here have limits, of their own or from a plan.
+    pub(crate) fn has_limits(&self) -> bool {
+        !self.is_plan && (self.plan.is_some() || !self.rules.is_empty())
+    }
+
     /// `file:line:column`.
     pub(crate) fn place(&self) -> String {
         super::diagnostic::place(&self.file, self.at)
@@ -87,6 +118,13 @@ impl Node {
 
 impl fmt::Display for Node {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.is_plan {
+            return write!(
+                formatter,
+                "plan {}",
+                printable(&*self.key, LABEL_CHARACTERS)
+            );
+        }
         let relation = match self.selector {
             Selector::Any => "",
             Selector::Exact(_) | Selector::Wildcard(_) => "=",
@@ -135,6 +173,20 @@ impl Policy {
         self.nodes
             .iter()
             .flat_map(|node| node.rules.iter().map(move |rule| (node, rule)))
+    }
+
+    pub(crate) fn plan(&self, domain: &Domain, name: &str) -> Option<&Node> {
+        domain.plans.get(name).map(|index| &self.nodes[*index])
+    }
+
+    /// The plan of this node's callers, unless they are granted another.
+    pub(crate) fn usual_plan(&self, node: &Node) -> Option<&Node> {
+        node.plan.map(|index| &self.nodes[index as usize])
+    }
+
+    pub(crate) fn node_with_id(&self, id: u64) -> Option<&Node> {
+        let index = || self.nodes.iter().map(|node| node.id).zip(0..).collect();
+        Some(&self.nodes[*self.node_by_id.get_or_init(index).get(&id)?])
     }
 
     /// Every [`Rule::index`] is below this.

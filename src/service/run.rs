@@ -11,6 +11,7 @@ use tokio::sync::Notify;
 use super::server::{Addresses, Parts, Server};
 use super::settings::Settings;
 use crate::feed::Feed;
+use crate::fleet::Fleet;
 use crate::limiter::{Engine, Meters};
 use crate::model::clock::Clock;
 use crate::net::Address;
@@ -51,8 +52,14 @@ pub(crate) async fn run(settings: Settings, launch: Launch) -> Result<()> {
     );
     let kept_up = engine.clone();
     tokio::spawn(async move { kept_up.storage.keep_up().await });
+    tokio::spawn(
+        engine
+            .events
+            .deliver(&settings.service.events, Clock::default())?,
+    );
+    let fleet = Fleet::join(engine.clone(), &settings.service.state).await?;
     let parts = Parts {
-        engine: engine.clone(),
+        fleet: fleet.clone(),
         metrics: Arc::new(launch.metrics),
         traces: traces.clone(),
         debug_routes: (launch.debug_routes)(engine.clone()),
@@ -61,6 +68,9 @@ pub(crate) async fn run(settings: Settings, launch: Launch) -> Result<()> {
     log_listening(&server.addresses, &engine);
     (launch.announce)(&server.addresses)?;
 
+    let name = replica_name(&server.addresses.grpc);
+    let member = fleet.clone();
+    tokio::spawn(async move { member.keep_up(&name).await });
     let reload_now = Arc::new(Notify::new());
     tokio::spawn(feed.run(engine.clone(), reload_now.clone()));
     tokio::spawn(async move {
@@ -80,7 +90,15 @@ pub(crate) async fn run(settings: Settings, launch: Launch) -> Result<()> {
         _ = interrupt.recv() => {}
     }
     server.drain(&engine).await;
-    settle_before_exit(&engine.storage, settings.service.shutdown.timeout).await;
+    let timeout = settings.service.shutdown.timeout;
+    let last_words = async { tokio::join!(fleet.leave(), engine.events.flush()) };
+    let (_, said) = tokio::join!(
+        settle_before_exit(&engine.storage, timeout),
+        tokio::time::timeout(timeout, last_words)
+    );
+    if said.is_err() {
+        tracing::error!("stopping before all events are delivered and all state is saved");
+    }
     if let Some(traces) = traces {
         tokio::task::spawn_blocking(move || traces.flush()).await?;
     }
@@ -99,6 +117,16 @@ async fn settle_before_exit(storage: &Storage, timeout: Duration) {
             counters,
             "stopping before Redis has confirmed all usage; the rest is lost"
         );
+    }
+}
+
+/// The host's name, which in Kubernetes is the pod's, and the gRPC port.
+fn replica_name(grpc: &Address) -> String {
+    let system = rustix::system::uname();
+    let host = system.nodename().to_string_lossy();
+    match grpc {
+        Address::Tcp { port, .. } => format!("{host}:{port}"),
+        Address::Unix(_) | Address::Off => host.into_owned(),
     }
 }
 

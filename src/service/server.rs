@@ -16,6 +16,7 @@ use crate::admin;
 use crate::api::Decider;
 use crate::api::grpc::GrpcApi;
 use crate::api::json::HttpApi;
+use crate::fleet::Fleet;
 use crate::limiter::{Engine, Limiter};
 use crate::net::{Address, Connections, Listener, Tls, Worker, spawn_runtime};
 use crate::telemetry::{Metrics, Traces};
@@ -39,7 +40,7 @@ pub(crate) struct Addresses {
 
 /// What the ports serve.
 pub(super) struct Parts {
-    pub engine: Arc<Engine>,
+    pub fleet: Arc<Fleet>,
     pub metrics: Arc<Metrics>,
     pub traces: Option<Arc<Traces>>,
     pub debug_routes: Router,
@@ -60,11 +61,12 @@ impl Server {
     pub(super) async fn start(settings: &ServiceSettings, parts: Parts) -> Result<Self> {
         settings.check()?;
         let Parts {
-            engine,
+            fleet,
             metrics,
             traces,
             debug_routes,
         } = parts;
+        let engine = fleet.engine().clone();
         let ended = CancellationToken::new();
         let end_on_drop = ended.clone().drop_guard();
         let tls = Tls::new(&settings.grpc.tls)
@@ -106,8 +108,8 @@ impl Server {
         let here = |routes: Router| vec![Worker::new(Handle::current(), routes)];
         let admin = bind("the admin port", &settings.admin.address).await?;
         let admin_is_local = admin.as_ref().is_none_or(Listener::is_local);
-        let limiter = Arc::new(Limiter::new(engine.clone()));
-        let admin_routes = admin::routes(&settings.admin, admin_is_local, limiter)?;
+
+        let admin_routes = admin::routes(&settings.admin, admin_is_local, fleet)?;
         let only_metrics = bind("metrics", &settings.http.metrics_address).await?;
         let debug = bind("debugging", &settings.http.debug_address).await?;
         let grpc = bind("gRPC", &settings.grpc.address).await?;

@@ -9,11 +9,12 @@ use serde::{Deserialize, Serialize};
 use crate::admin::AdminSettings;
 use crate::api::ResponseSettings;
 use crate::feed::PolicySettings;
+use crate::fleet::StateSettings;
 use crate::limiter::EngineSettings;
 use crate::net::{Address, ConnectionSettings, ServerTls};
 use crate::policy::Defaults;
 use crate::store::StoreSettings;
-use crate::telemetry::{LogSettings, MetricsSettings, TraceSettings};
+use crate::telemetry::{EventSettings, LogSettings, MetricsSettings, TraceSettings};
 
 /// In a settings file, the keys of all four parts stand side by side at the top.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -40,6 +41,8 @@ pub struct ServiceSettings {
     pub health: HealthSettings,
     pub response: ResponseSettings,
     pub shutdown: ShutdownSettings,
+    pub state: StateSettings,
+    pub events: EventSettings,
     pub log: LogSettings,
     pub metrics: MetricsSettings,
     pub tracing: TraceSettings,

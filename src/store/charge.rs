@@ -121,7 +121,7 @@ impl Charge {
 
 /// Charges that are decided together. A clone shares them, so a store can keep them in its queue.
 #[derive(Clone, Debug, Default)]
-pub struct Charges(Arc<Shared>);
+pub struct Charges(Option<Arc<Shared>>);
 
 #[derive(Debug, Default)]
 struct Shared {
@@ -139,11 +139,15 @@ pub struct Part {
 impl Charges {
     /// Tells a store that has not started on them that it need not.
     pub fn withdraw(&self) {
-        self.0.withdrawn.store(true, Ordering::Relaxed);
+        if let Some(shared) = &self.0 {
+            shared.withdrawn.store(true, Ordering::Relaxed);
+        }
     }
 
     pub fn are_withdrawn(&self) -> bool {
-        self.0.withdrawn.load(Ordering::Relaxed)
+        self.0
+            .as_ref()
+            .is_some_and(|shared| shared.withdrawn.load(Ordering::Relaxed))
     }
 
     /// Makes one part for each value of `part_of`. Within a part, the order is kept.
@@ -167,10 +171,10 @@ impl Charges {
 
 impl From<Vec<Charge>> for Charges {
     fn from(list: Vec<Charge>) -> Self {
-        Self(Arc::new(Shared {
+        Self(Some(Arc::new(Shared {
             list,
             withdrawn: AtomicBool::new(false),
-        }))
+        })))
     }
 }
 
@@ -184,6 +188,6 @@ impl Deref for Charges {
     type Target = [Charge];
 
     fn deref(&self) -> &[Charge] {
-        &self.0.list
+        self.0.as_ref().map_or(&[], |shared| &shared.list)
     }
 }

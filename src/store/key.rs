@@ -50,10 +50,15 @@ impl DescriptorHasher {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct DescriptorId([u8; 16]);
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct DescriptorId(pub [u8; 16]);
 
 impl DescriptorId {
+    /// The first half of it.
+    pub(crate) fn number(self) -> u64 {
+        u64::from_be_bytes(std::array::from_fn(|index| self.0[index]))
+    }
+
     /// Mixing two hashes is as strong as hashing again, and the limit's is worked out when the
     /// policy loads.
     pub fn counter(self, limit: LimitId) -> CounterKey {
@@ -95,7 +100,11 @@ pub struct ClaimId(pub NonZeroU64);
 
 impl ClaimId {
     pub fn random() -> Self {
-        Self(NonZeroU64::MIN.saturating_add(fastrand::u64(..)))
+        Self::of(fastrand::u64(..))
+    }
+
+    pub(crate) fn of(number: u64) -> Self {
+        Self(NonZeroU64::MIN.saturating_add(number))
     }
 }
 
@@ -106,6 +115,11 @@ impl CounterKey {
     /// Which of `groups` the counter belongs to; the same for all counters of one descriptor.
     pub fn group(self, groups: usize) -> usize {
         usize::from(u16::from_le_bytes([self.0[0], self.0[1]])) % groups
+    }
+
+    /// Undoes [`DescriptorId::counter`].
+    pub(crate) fn caller(self, limit: LimitId) -> DescriptorId {
+        DescriptorId(DescriptorId(self.0).counter(limit).0)
     }
 
     /// The key of this counter's ban. It is also the way back from there.

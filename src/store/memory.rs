@@ -8,7 +8,8 @@ use super::contract::{Store, Unavailable};
 use super::key::CounterKey;
 use super::reading::{DecidedBy, Reading, Readings};
 use super::settings::MemorySettings;
-use super::table::{Keep, Kept, Section, Table};
+use super::state_file::Frame;
+use super::table::{Keep, Kept, Saved, Section, Table};
 use crate::algorithm::{Action, Admission, Claim, Counter, Effect, Snapshot};
 use crate::model::Role;
 use crate::model::clock::{Clock, Micros};
@@ -16,13 +17,37 @@ use crate::model::clock::{Clock, Micros};
 /// About what one counter takes, with its share of the index.
 const BYTES_PER_COUNTER: usize = 80;
 
+/// These are the kinds of its frames in the state file.
+const COUNTERS: u8 = b'c';
+const CLAIMS: u8 = b'r';
+
 impl Kept for Counter {
     fn size(&self) -> usize {
         1 + self.heap_bytes().div_ceil(BYTES_PER_COUNTER)
     }
 }
 
+impl Saved for Counter {
+    fn to_numbers(&self) -> Vec<u64> {
+        Self::to_numbers(self)
+    }
+
+    fn from_numbers(numbers: &[u64]) -> Option<Self> {
+        Self::from_numbers(numbers)
+    }
+}
+
 impl Kept for Claim {}
+
+impl Saved for Claim {
+    fn to_numbers(&self) -> Vec<u64> {
+        Self::to_numbers(*self)
+    }
+
+    fn from_numbers(numbers: &[u64]) -> Option<Self> {
+        Self::from_numbers(numbers)
+    }
+}
 
 pub struct MemoryStore {
     counters: Table<Counter>,
@@ -120,6 +145,24 @@ impl MemoryStore {
     pub fn sweep(&self) {
         self.counters.sweep(self.clock.now());
         self.claims.sweep(self.clock.now());
+    }
+
+    /// All that it holds, or what has changed since the last call.
+    pub(crate) fn save(&self, only_changes: bool) -> impl Iterator<Item = Frame> {
+        let counters = self
+            .counters
+            .save(only_changes)
+            .map(|bytes| (COUNTERS, bytes));
+        counters.chain(self.claims.save(only_changes).map(|bytes| (CLAIMS, bytes)))
+    }
+
+    /// `None` unless the frame came from [`Self::save`].
+    pub(crate) fn restore(&self, (kind, bytes): &Frame) -> Option<()> {
+        match *kind {
+            COUNTERS => self.counters.restore(bytes, self.clock.now()),
+            CLAIMS => self.claims.restore(bytes, self.clock.now()),
+            _ => None,
+        }
     }
 
     pub fn publish_metrics(&self) {

@@ -11,7 +11,7 @@ use super::fallback::{Fallback, Knowledge, Settler};
 use super::key::CounterKey;
 use super::memory::MemoryStore;
 use super::reading::Readings;
-use super::redis::{self, Backend, RedisStore, SettingsError};
+use super::redis::{self, Backend, RedisStore, SettingsError, SharedKeys};
 use super::settings::StoreSettings;
 use crate::model::clock::Clock;
 
@@ -68,6 +68,22 @@ impl Storage {
                 let store = RedisStore::new(redis.main.clone(), redis.per_second.clone());
                 ThreadStore::Redis(Fallback::new(store, redis.knowledge.clone()))
             }
+        }
+    }
+
+    /// `None` without Redis.
+    pub(crate) fn shared_keys(&self) -> Option<SharedKeys> {
+        let Self::Redis(redis) = self else {
+            return None;
+        };
+        Some(SharedKeys::new(redis.main.clone()))
+    }
+
+    /// How many replicas share this store, as far as this one knows.
+    pub(crate) fn replicas(&self) -> u16 {
+        match self {
+            Self::Memory(_) => 1,
+            Self::Redis(redis) => redis.knowledge.replicas(),
         }
     }
 

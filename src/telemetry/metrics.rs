@@ -57,6 +57,22 @@ const HELP: &[(&str, &str)] = &[
         "Charges undone because their request was refused after all.",
     ),
     (
+        "penstock_events_total",
+        "Events for the webhook, by whether they were delivered or lost.",
+    ),
+    (
+        "penstock_granted_callers",
+        "Callers who have a grant, or had one in the last 30 days.",
+    ),
+    (
+        "penstock_grants_stale",
+        "1 while this replica cannot follow or keep the grants.",
+    ),
+    (
+        "penstock_missing_plans_total",
+        "Calls by a caller whose granted plan has left the policy.",
+    ),
+    (
         "penstock_receipts_total",
         "Receipts, by what became of them.",
     ),

@@ -1,6 +1,7 @@
-//! What the process tells of itself: logs, metrics and traces.
+//! What the process tells of itself: logs, metrics, traces and events.
 
 mod counter_table;
+mod events;
 mod logs;
 mod metrics;
 mod otlp;
@@ -9,6 +10,7 @@ mod settings;
 mod traces;
 
 pub(crate) use counter_table::{Column, CounterTable, Labels, Push};
+pub(crate) use events::{Event, EventKind, EventSettings, Events, note_lost};
 pub(crate) use logs::{LogFormat, LogSettings};
 pub(crate) use otlp::OtlpProtocol;
 pub(crate) use settings::{MetricsSettings, StatsdProtocol, StatsdSettings};

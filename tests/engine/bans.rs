@@ -2,13 +2,15 @@
 
 use penstock::model::clock::{Micros, SECOND};
 
-use crate::rig::{MINUTE, Rig, costing, descriptor, retry_after, standing};
+use crate::rig::{MINUTE, Rig, costing, retry_after, standing};
 use crate::support::Redis;
+use penstock::model::Role;
 
 on_both_stores!(
     bans_grow_repeat_their_last_length_and_are_forgotten,
     calls_during_a_ban_neither_extend_it_nor_count,
     only_this_limits_refusals_within_one_period_count,
+    a_refused_weight_counts_where_the_limit_does_not_say_what_its_costs_are,
     a_flood_is_banned_after_exactly_so_many_refusals,
     inspect_shows_a_ban_and_reset_lifts_it,
     a_shadow_limit_counts_apart_and_never_refuses,
@@ -47,14 +49,25 @@ async fn calls_during_a_ban_neither_extend_it_nor_count(redis: Option<&Redis>) {
 
 async fn only_this_limits_refusals_within_one_period_count(redis: Option<&Redis>) {
     let closed = "{key: closed, rate_limit: {unit: day, requests_per_unit: 0}}";
-    let rig = Rig::new(redis, &[LOGIN, closed]).await;
+    let login = LOGIN.replace("period", "cost: reported, period");
+    let rig = Rig::new(redis, &[&login, closed]).await;
     assert_eq!(rig.passing(5, &["login", "closed"]).await, 0);
     for _ in 0..4 {
         assert_eq!(rig.passing(3, &["login"]).await, 1);
-        // These are taken for reports, which nobody waits for.
+        // Nobody waits for the answer to a report.
         rig.send([costing("login", 1)]).await;
         rig.advance(10 * SECOND);
     }
+}
+
+async fn a_refused_weight_counts_where_the_limit_does_not_say_what_its_costs_are(
+    redis: Option<&Redis>,
+) {
+    let rig = Rig::new(redis, &[LOGIN]).await;
+    for _ in 0..4 {
+        rig.send([costing("login", 1)]).await;
+    }
+    assert_eq!(retry_after(&rig.ask(&["login"]).await), MINUTE);
 }
 
 async fn a_flood_is_banned_after_exactly_so_many_refusals(redis: Option<&Redis>) {
@@ -70,11 +83,7 @@ async fn a_flood_is_banned_after_exactly_so_many_refusals(redis: Option<&Redis>)
 async fn inspect_shows_a_ban_and_reset_lifts_it(redis: Option<&Redis>) {
     let rig = Rig::new(redis, &[LOGIN]).await;
     let look = async || {
-        let states = rig
-            .limiter
-            .inspect("test", descriptor("login"))
-            .await
-            .unwrap();
+        let states = rig.inspect("login").await.unwrap();
         let ban = states[0].ban.unwrap();
         (
             states.len(),
@@ -87,10 +96,7 @@ async fn inspect_shows_a_ban_and_reset_lifts_it(redis: Option<&Redis>) {
     assert_eq!([look().await, look().await], [(1, 2, 0, 10 * SECOND); 2]);
     rig.ask(&["login"]).await;
     assert_eq!(look().await, (1, 0, MINUTE, MINUTE));
-    rig.limiter
-        .reset("test", descriptor("login"))
-        .await
-        .unwrap();
+    rig.reset("login").await.unwrap();
     assert_eq!(offend(&rig).await, MINUTE);
 }
 
@@ -107,14 +113,10 @@ async fn a_shadow_limit_counts_apart_and_never_refuses(redis: Option<&Redis>) {
         assert_eq!(verdict.shadow_refused_by.as_deref(), shadow);
     }
     assert_eq!(rig.ask(&["team"]).await.refusal.unwrap().rule, "plan");
-    let states = rig
-        .limiter
-        .inspect("test", descriptor("team"))
-        .await
-        .unwrap();
+    let states = rig.inspect("team").await.unwrap();
     let mut used: Vec<_> = states
         .iter()
-        .map(|state| (state.shadow, state.used))
+        .map(|state| (state.of.role == Role::Shadow, state.used))
         .collect();
     used.sort_unstable();
     assert_eq!(used, [(false, 4), (true, 2)]);

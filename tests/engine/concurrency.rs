@@ -2,7 +2,7 @@
 
 use penstock::model::clock::SECOND;
 
-use crate::rig::{MINUTE, Rig, costing, descriptor, receipt, refund, retry_after, standing};
+use crate::rig::{MINUTE, Rig, costing, receipt, refund, retry_after, standing};
 use crate::support::Redis;
 
 on_both_stores!(
@@ -67,9 +67,17 @@ async fn places_outlast_a_new_limit_and_end_with_a_reset(redis: Option<&Redis>) 
     let first = rig.ask(&["team"]).await;
     rig.reload(&["{key: team, rate_limit: {concurrent: 3, hold_for: 1h}}"]);
     assert_eq!(rig.passing(5, &["team"]).await, 2);
-    rig.limiter.reset("test", descriptor("team")).await.unwrap();
+    rig.reset("team").await.unwrap();
     rig.advance(1);
     assert_eq!(rig.passing(5, &["team"]).await, 3);
     rig.send([receipt(&first, "team", None)]).await;
     assert_eq!(rig.used("team").await, 3);
+}
+
+#[tokio::test]
+async fn a_shadow_limit_that_takes_reports_leaves_the_places_as_they_are() {
+    let rule = "{key: team, rate_limits: [{concurrent: 1}, {unit: day, requests_per_unit: 9, cost: reported, shadow_mode: true}]}";
+    let rig = Rig::new(None, &[rule]).await;
+    assert!(rig.passes(costing("team", 2)).await);
+    assert!(!rig.passes(costing("team", 2)).await);
 }

@@ -327,12 +327,7 @@ async fn inspect_and_the_next_call_agree(redis: Option<&Redis>) {
                 ];
                 rig.send(rng.choice(history)).await;
                 rig.advance(rng.u64(..10 * SECOND));
-                let state = rig
-                    .limiter
-                    .inspect("test", descriptor(&key))
-                    .await
-                    .unwrap()
-                    .remove(0);
+                let state = rig.inspect(&key).await.unwrap().remove(0);
                 let next = rng
                     .choice([descriptor(&key), costing(&key, 1), costing(&key, 0)])
                     .unwrap();

@@ -59,20 +59,13 @@ async fn a_remembered_refusal_hides_nothing_that_matters() {
         "another replica's refund, after 100 ms"
     );
 
-    here.limiter
-        .reset("test", descriptor("user"))
-        .await
-        .unwrap();
+    here.reset("user").await.unwrap();
     here.advance(1);
     assert_eq!(here.passing(20, &["user"]).await, 3, "a reset");
 
     here.send([costing("user", 2)]).await;
     assert_eq!(
-        here.limiter
-            .inspect("test", descriptor("user"))
-            .await
-            .unwrap()[0]
-            .used,
+        here.inspect("user").await.unwrap()[0].used,
         5,
         "a reported cost"
     );

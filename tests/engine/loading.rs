@@ -516,3 +516,43 @@ fn a_value_that_was_meant_as_a_pattern_or_a_range_gets_a_warning() {
         assert_eq!(load(&rule(key, value)).diagnostics.to_string(), "");
     }
 }
+
+#[test]
+fn mistakes_in_plans_and_keys_are_named() {
+    let with = |plans: &str, rule: &str| format!("{}plans: {{{plans}}}\n", policy_text(&[rule]));
+    let free = "free: [{name: monthly, unit: month, requests_per_unit: 1}]";
+    let errors = [
+        (with(free, "{key: a, plan: fre}"), "did you mean `free`?"),
+        (
+            with(
+                free,
+                "{key: a, plan: free, rate_limit: {unit: day, requests_per_unit: 1}}",
+            ),
+            "both a plan and limits",
+        ),
+        (
+            with("free: {unit: day}", "{key: a, plan: free}"),
+            "a plan is a list of limits",
+        ),
+        (
+            with(
+                &free.replace("1}", "1, notify_at: [80]}"),
+                "{key: a, plan: free}",
+            ),
+            "0.8",
+        ),
+        (
+            with(free, "{key: a, plan: free}") + "keys: {a: {secrt: false}}",
+            "did you mean `secret`?",
+        ),
+    ];
+    for (text, expected) in errors {
+        assert_one(Severity::Error, &text, expected);
+    }
+    let unlike = format!("{free}, pro: [{{name: monthly, period: 4w, requests_per_unit: 9}}]");
+    assert_one(
+        Severity::Warning,
+        &with(&unlike, "{key: a, plan: free}"),
+        "its usage starts afresh",
+    );
+}

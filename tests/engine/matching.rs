@@ -23,7 +23,7 @@ fn named(rules: &[(&str, &str)]) -> Policy {
 
 fn matched(policy: &Policy, descriptor: Descriptor) -> Option<(String, CounterKey)> {
     let request = Request::new("test", [descriptor]);
-    let plan = Plan::new(policy, &request, false);
+    let plan = Plan::new(policy, &request);
     plan.origins
         .first()
         .map(|origin| (origin.label().to_owned(), plan.charges[0].key))

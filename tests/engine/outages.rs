@@ -315,10 +315,7 @@ async fn a_value_that_cannot_be_read_harms_only_its_own_caller() {
                 "{algorithm}: {verb} {values:?}"
             );
             spoil();
-            rig.limiter
-                .reset("test", descriptor("user=spoilt"))
-                .await
-                .unwrap();
+            rig.reset("user=spoilt").await.unwrap();
             assert_eq!(redis.keys().len(), 1);
         }
     }
@@ -454,10 +451,7 @@ async fn a_reset_forgets_what_this_replica_knew() {
     let fleet = fleet(1, &redis, &[LOGIN]).await;
     let rig = &fleet[0];
     assert_eq!(rig.passing(6, &["login"]).await, 5);
-    rig.limiter
-        .reset("test", descriptor("login"))
-        .await
-        .unwrap();
+    rig.reset("login").await.unwrap();
     take_away(&mut redis, &fleet, "login").await;
     assert_eq!(rig.passing(6, &["login"]).await, 5);
     assert_eq!(retry_after(&rig.ask(&["login"]).await), 15 * MINUTE);

@@ -4,7 +4,7 @@ use fastrand::Rng;
 use penstock::limiter::Verdict;
 use penstock::model::clock::{Micros, SECOND};
 
-use crate::rig::{MINUTE, Rig, START, costing, descriptor, receipt};
+use crate::rig::{MINUTE, Rig, START, costing, receipt};
 use crate::support::Redis;
 
 on_both_stores!(usage_is_the_true_costs_and_the_unsettled_estimates);
@@ -95,11 +95,7 @@ async fn usage_is_the_true_costs_and_the_unsettled_estimates(redis: Option<&Redi
                     }));
                 }
             }
-            let states = rig
-                .limiter
-                .inspect("test", descriptor(&team))
-                .await
-                .unwrap();
+            let states = rig.inspect(&team).await.unwrap();
             let found: Vec<_> = states.iter().map(|state| state.used).collect();
             assert_eq!(
                 found,

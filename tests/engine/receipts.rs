@@ -168,11 +168,7 @@ async fn the_largest_request_is_reserved_and_settled(redis: Option<&Redis>) {
         .send((0..256).map(|team| costing(&format!("team={team}"), 5)))
         .await;
     rig.send([receipt(&verdict, "team", Some(2))]).await;
-    let states = rig
-        .limiter
-        .inspect("test", descriptor("team=255"))
-        .await
-        .unwrap();
+    let states = rig.inspect("team=255").await.unwrap();
     assert_eq!(
         states.iter().map(|state| state.used).collect::<Vec<_>>(),
         [2; 16]

@@ -203,3 +203,20 @@ async fn on_a_cluster_a_refusal_in_one_slot_leaves_no_claim_in_another() {
     })
     .await;
 }
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn nobody_is_banned_for_reservations_whose_receipts_went_to_another_replica() {
+    let redis = Redis::start();
+    let fleet = fleet(
+        2,
+        &redis,
+        &[&LOGIN.replace("period", "cost: reserved, period")],
+    )
+    .await;
+    let success = fleet[0].ask(&["login"]).await;
+    fleet[1].send([receipt(&success, "login", Some(0))]).await;
+    stalled(&redis, &fleet, fleet[0].passing(5, &["login"])).await;
+    settle(&fleet).await;
+    assert!(fleet[1].ask(&["login"]).await.is_allowed());
+}

@@ -4,15 +4,17 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use penstock::limiter::{
-    Descriptor, Engine, EngineSettings, Limiter, Meters, Request, Standing, Verdict,
+    CounterState, Descriptor, Engine, EngineSettings, Explanation, Inquiry, Limiter, Meters,
+    Request, Standing, Verdict,
 };
 use penstock::model::Secret;
 use penstock::model::clock::{Clock, Micros, SECOND};
 use penstock::policy::{Defaults, Policy};
 use penstock::store::redis::{Backend, RedisSettings, RedisStore};
-use penstock::store::{Charge, MemoryStore, Readings, Storage, Store, StoreSettings};
+use penstock::store::{Charge, MemoryStore, Readings, Storage, Store, StoreSettings, Unavailable};
 
 use crate::support::{PATIENCE, Redis, eventually};
+use penstock::grants::Who;
 
 /// 2027-01-01T00:00:00Z.
 pub const START: Micros = 1_798_761_600 * SECOND;
@@ -94,6 +96,13 @@ pub fn descriptor(entries: &str) -> Descriptor {
             .split_whitespace()
             .map(|entry| entry.split_once('=').unwrap_or((entry, "x"))),
     )
+}
+
+pub fn who(entries: &str) -> Who {
+    Who::Entries {
+        domain: None,
+        entries: descriptor(entries).entries,
+    }
 }
 
 pub fn costing(entries: &str, cost: u64) -> Descriptor {
@@ -200,11 +209,28 @@ impl Rig {
         tokio::time::timeout(PATIENCE, settled).await.unwrap();
     }
 
+    pub fn explain(&self, entries: &str) -> Explanation {
+        let inquiry = Inquiry {
+            who: who(entries),
+            limit: None,
+            cost: 1,
+        };
+        self.limiter.explain(&inquiry).unwrap()
+    }
+
+    pub async fn inspect(&self, entries: &str) -> Result<Vec<CounterState>, Unavailable> {
+        self.limiter.inspect(&self.explain(entries)).await
+    }
+
+    pub async fn reset(&self, entries: &str) -> Result<Vec<CounterState>, Unavailable> {
+        self.limiter.reset(&self.explain(entries)).await
+    }
+
     /// What Redis holds of the descriptor's first limit, once it answers.
     pub async fn used(&self, entries: &str) -> u64 {
         let mut used = None;
         eventually("Redis answers", async || {
-            let states = self.limiter.inspect("test", descriptor(entries)).await;
+            let states = self.inspect(entries).await;
             used = states.ok().map(|states| states[0].used);
             used.is_some()
         })

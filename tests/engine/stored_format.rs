@@ -202,11 +202,7 @@ async fn pinned_claims_places_bans_and_receipts_are_read() {
     restore(&redis, pinned);
     let rig = Rig::new(Some(&redis), &[RULE_WITH_CLAIMS]).await;
     let look = async || {
-        let states = rig
-            .limiter
-            .inspect("test", descriptor("team"))
-            .await
-            .unwrap();
+        let states = rig.inspect("team").await.unwrap();
         let used: Vec<_> = states.iter().map(|state| state.used).collect();
         (used, states[0].retry_after)
     };

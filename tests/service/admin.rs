@@ -44,7 +44,7 @@ async fn explains_a_block_and_lifts_it(settings: &[(&str, &str)]) {
     );
     assert_eq!(inspect().json()["counters"][1]["used"], 0);
     assert_eq!(penstock.passing(3, "user", "k-secret").await, 2);
-    penstock.process.wait_for_log("a counter was reset");
+    penstock.process.wait_for_log("had its counters reset");
     assert!(!penstock.process.log().contains("secret"));
 
     let misspelt = command(&penstock, &["inspect", "test", "usr=a"]);
@@ -91,7 +91,7 @@ async fn inspect_and_reset_in_redis() {
 }
 
 #[tokio::test]
-async fn top_ranks_refused_callers_and_shows_their_values_shortened_and_as_text() {
+async fn top_ranks_refused_callers_and_shows_their_values_only_on_request_and_as_text() {
     let (penstock, noisy) = (
         Penstock::serve(&yearly(1), &[]),
         "\x1b[2Jsk-0123456789abcdef",
@@ -101,13 +101,14 @@ async fn top_ranks_refused_callers_and_shows_their_values_shortened_and_as_text(
         penstock.passing(2, "user", &light.to_string()).await;
     }
     let top = |more: &[&str]| command(&penstock, &[&["top", "--interval", "1ms"], more].concat());
-    let (shortened, revealed) = (top(&[]).stdout, top(&["--reveal"]).stdout);
+    let (hidden, revealed) = (top(&[]).stdout, top(&["--reveal"]).stdout);
     assert!(
-        shortened.contains("user=\\u{1b}[2Jsk-0…")
+        hidden.contains("user=#")
+            && !hidden.contains("sk-0")
             && revealed.contains("user=\\u{1b}[2Jsk-0123456789abcdef"),
-        "{shortened}{revealed}"
+        "{hidden}{revealed}"
     );
-    assert!(!(shortened + &revealed).contains('\x1b'));
+    assert!(!(hidden + &revealed).contains('\x1b'));
     let frame = top(&["--format", "json"]).json();
     assert_eq!(
         json!([
@@ -192,5 +193,84 @@ async fn beyond_loopback_a_token_is_needed_and_then_checked() {
         )
         .code,
         0
+    );
+}
+
+#[tokio::test]
+async fn the_api_is_as_it_describes_itself_and_a_read_only_token_changes_nothing() {
+    let tokens = [("ADMIN_TOKEN", "full"), ("ADMIN_READ_TOKEN", "reader")];
+    let penstock = Penstock::serve(&yearly(1), &tokens);
+    let call = async |method: &str, path: &str, token: &str| {
+        let url = format!("http://{}{path}", penstock.admin);
+        let request = http().request(method.to_uppercase().parse().unwrap(), url);
+        request
+            .bearer_auth(token)
+            .json(&json!({}))
+            .send()
+            .await
+            .unwrap()
+    };
+    let text = call("get", "/api/openapi.json", "reader")
+        .await
+        .text()
+        .await
+        .unwrap();
+    let described: serde_json::Value = serde_json::from_str(&text).unwrap();
+    for reference in text.split(r##""$ref":"#"##).skip(1) {
+        let pointer = reference.split('"').next().unwrap();
+        assert!(described.pointer(pointer).is_some(), "{pointer}");
+    }
+
+    let mut forbidden = Vec::new();
+    for (path, operations) in described["paths"].as_object().unwrap() {
+        assert!(
+            include_str!("../../docs/operations.md").contains(path),
+            "{path}"
+        );
+        let method = operations.as_object().unwrap().keys().next().unwrap();
+        assert!(
+            ![401, 403, 405].contains(&call(method, path, "full").await.status().as_u16()),
+            "{path}"
+        );
+        if call(method, path, "reader").await.status() == 403 {
+            forbidden.push(path);
+        }
+    }
+    forbidden.sort();
+    assert_eq!(
+        forbidden,
+        [
+            "/api/grants",
+            "/api/grants/import",
+            "/api/reset",
+            "/api/revoke"
+        ]
+    );
+    assert_eq!(
+        call("get", "/api/top?reveal=true", "reader").await.status(),
+        403
+    );
+
+    let accented = Output::from(&mut Penstock::command("demo", &[("ADMIN_TOKEN", "café")]));
+    assert!(
+        accented.code == 1 && accented.stderr.contains("ASCII"),
+        "{}",
+        accented.stderr
+    );
+}
+
+#[tokio::test]
+async fn top_tells_of_a_policy_that_was_refused() {
+    let penstock = Penstock::serve(&yearly(1), &[]);
+    std::fs::write(penstock.policy_file(), yearly(1).replace("burst", "brust")).unwrap();
+    penstock
+        .wait_for_metric("penstock_policy_stale", &[], 1.0)
+        .await;
+    let top = penstock.obey("top --interval 1ms");
+    assert!(
+        top.contains("the last good one is in force")
+            && top.contains("policy.yaml:3")
+            && top.contains("brust"),
+        "{top}"
     );
 }

@@ -63,7 +63,7 @@ async fn each_descriptor_gets_a_status_and_large_counts_saturate() {
             {"code": "OK", "currentLimit": user, "durationUntilReset": "900s"},
         ],
         "responseHeadersToAdd": [header("RateLimit-Limit", "1"), header("RateLimit-Remaining", "0"), header("RateLimit-Reset", "900")],
-        "dynamicMetadata": {"metadata": {"tier": "gold"}},
+        "dynamicMetadata": {"metadata": {"tier": "gold"}, "shadow_refused_by": "trial"},
     });
     assert_eq!(response.json::<Value>().await.unwrap(), expected);
 

@@ -7,6 +7,7 @@ use futures_util::future::join_all;
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
+use crate::grants::granted;
 use crate::support::{Envoy, GatedBackend, Penstock, Redis, eventually, http, run};
 
 const KEY: (&str, &[u8]) = ("x-api-key", b"key-1");
@@ -157,6 +158,19 @@ async fn the_gateway_limits_streams_shows_tokens_and_refuses_as_openai_does() {
     );
 }
 
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Envoy and Redis"]
+async fn an_error_of_the_back_end_costs_nothing_unless_it_names_a_cost() {
+    let kitchen = Kitchen::of("An LLM gateway", &[]);
+    let failing = [KEY, ("reply-status", b"503")];
+    let costing = [KEY, failing[1], ("reply-x-cost-microdollars", b"70")];
+    for headers in [&failing[..], &costing, &failing] {
+        assert_eq!(kitchen.envoy.statuses(1, "/v1/chat", headers).await, [503]);
+    }
+    kitchen.wait_for_usage("microdollars=key-1", 0, 70).await;
+    kitchen.wait_for_usage("tokens=key-1", 0, 0).await;
+}
+
 /// These leave the streams as the only limit that is reached.
 const ROOMY: [(&str, &str); 2] = [
     ("number: 100000", "number: 1"),
@@ -227,8 +241,13 @@ async fn the_places_of_a_killed_envoy_end_after_hold_for() {
 async fn of_fifty_parallel_guesses_three_get_through_and_a_success_costs_nothing() {
     let kitchen = Kitchen::of("A login page", &[]);
     let caller = "remote_address=127.0.0.1";
-    for _ in 0..5 {
-        assert_eq!(kitchen.envoy.statuses(1, "/login", &[]).await, [200]);
+    for status in [200, 503, 302, 500, 200] {
+        let reply = status.to_string();
+        let headers = [("reply-status", reply.as_bytes())];
+        assert_eq!(
+            kitchen.envoy.statuses(1, "/login", &headers).await,
+            [status]
+        );
         kitchen.wait_for_usage(caller, 0, 0).await;
     }
     assert_eq!(
@@ -285,4 +304,53 @@ async fn a_guess_whose_caller_hangs_up_counts_as_a_failure() {
     })
     .await;
     assert_eq!(kitchen.inspect("remote_address=127.0.0.1")[0]["used"], 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Envoy and Redis"]
+async fn a_customer_is_upgraded_raised_blocked_and_cancelled_while_the_api_runs() {
+    // With these nothing refills during the test, and the quota is soon spent.
+    let changes = [
+        (
+            "unit: second, requests_per_unit: 5}",
+            "unit: hour, requests_per_unit: 5}",
+        ),
+        ("unit: second", "unit: hour"),
+    ];
+    let kitchen = Kitchen::of("An API with plans", &changes);
+    let key = [("x-api-key", &b"k-123"[..])];
+    assert_eq!(
+        kitchen.envoy.statuses(6, "/orders", &key).await,
+        [200, 200, 200, 200, 200, 429]
+    );
+
+    let page = include_str!("../../docs/recipes.md");
+    let commands = page
+        .lines()
+        .filter_map(|line| line.strip_prefix("penstock "));
+    // After each command: the next request's status, and then the monthly usage and quota.
+    let expected = [
+        (200, 6, 5_000_000),
+        (200, 7, 9_000_000),
+        (200, 8, 9_000_000),
+        (429, 8, 9_000_000),
+        (429, 8, 10_000),
+    ];
+    assert_eq!(commands.clone().count(), expected.len());
+    for (command, (status, used, quota)) in commands.zip(expected) {
+        let [first, second] = &kitchen.replicas;
+        first.obey(command.split('#').next().unwrap().trim());
+        eventually("both know", async || granted(first) == granted(second)).await;
+        assert_eq!(
+            kitchen.envoy.statuses(1, "/orders", &key).await,
+            [status],
+            "{command}"
+        );
+        let monthly = &kitchen.inspect("api_key=k-123")[1];
+        assert_eq!(
+            [&monthly["used"], &monthly["capacity"]],
+            [used, quota],
+            "{command}"
+        );
+    }
 }

@@ -9,6 +9,7 @@ mod pki;
 mod process;
 mod redis;
 mod relay;
+mod webhook;
 
 use std::time::{Duration, Instant};
 
@@ -17,6 +18,8 @@ pub use gated_backend::GatedBackend;
 pub use pki::Pki;
 pub use process::{Process, free_port, wait_for_port};
 pub use relay::{delaying_relay, rewriting_relay};
+
+pub use webhook::Webhook;
 
 pub use self::penstock::{BINARY, Output, Penstock, run};
 pub use self::redis::{Cluster, Redis, Sentinels};

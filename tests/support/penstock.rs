@@ -174,6 +174,23 @@ impl Penstock {
             .unwrap()
     }
 
+    /// Runs a command against its admin port. The arguments are split at spaces.
+    pub fn order(&self, arguments: &str) -> Output {
+        let arguments: Vec<_> = arguments
+            .split(' ')
+            .chain(["--admin", &self.admin])
+            .collect();
+        run(&arguments)
+    }
+
+    /// The same, for a command that must succeed. Returns what it printed.
+    #[track_caller]
+    pub fn obey(&self, arguments: &str) -> String {
+        let output = self.order(arguments);
+        assert_eq!(output.code, 0, "{arguments}: {}", output.stderr);
+        output.stdout
+    }
+
     pub async fn metrics(&self) -> String {
         self.get("/metrics").await.text().await.unwrap()
     }

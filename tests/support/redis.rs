@@ -91,7 +91,7 @@ impl Redis {
     /// The counters' keys, which are all but the roster of replicas and the probes.
     pub fn keys(&self) -> Vec<Vec<u8>> {
         let mut keys: Vec<Vec<u8>> = self.query("KEYS *");
-        keys.retain(|key| !key.ends_with(b"}replicas") && !key.ends_with(b"probe"));
+        keys.retain(|key| !key.windows(5).any(|part| part == b"{all}") && !key.ends_with(b"probe"));
         keys
     }
 

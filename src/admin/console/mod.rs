@@ -23,7 +23,7 @@ macro_rules! page_file {
 }
 
 /// Path, content type and contents.
-const FILES: [(&str, &str, &str); 14] = [
+const FILES: [(&str, &str, &str); 19] = [
     (
         "/",
         "text/html; charset=utf-8",
@@ -32,16 +32,21 @@ const FILES: [(&str, &str, &str); 14] = [
     ("/theme.css", CSS, THEME),
     page_file!("console.css", CSS),
     page_file!("icon.svg", "image/svg+xml"),
+    page_file!("actions.js", SCRIPT),
     page_file!("api.js", SCRIPT),
+    page_file!("caller.js", SCRIPT),
     page_file!("chart.js", SCRIPT),
     page_file!("compare.js", SCRIPT),
     page_file!("dom.js", SCRIPT),
     page_file!("export.js", SCRIPT),
-    page_file!("inspector.js", SCRIPT),
+    page_file!("fleet.js", SCRIPT),
     page_file!("live.js", SCRIPT),
     page_file!("main.js", SCRIPT),
     page_file!("playground.js", SCRIPT),
+    page_file!("search.js", SCRIPT),
+    page_file!("standing.js", SCRIPT),
     page_file!("timeline.js", SCRIPT),
+    page_file!("usage.js", SCRIPT),
 ];
 
 pub(super) fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {

@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::background::Background;
-use crate::admin::api::Problem;
+use crate::admin::problem::Problem;
 use crate::algorithm::Algorithm;
 use crate::simulator::document::{Document, Markdown};
 use crate::simulator::generate::{Configuration, Site, Target};

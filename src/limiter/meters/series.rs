@@ -8,6 +8,7 @@ use metrics::{Counter, Histogram, counter, histogram};
 use parking_lot::RwLock;
 
 use super::extra::ExtraCounts;
+use super::pulse::{Calls, add_one};
 use super::refused::RecentlyRefused;
 use super::tally::{Counts, Names, Tally};
 use crate::limiter::decision::Outcome;
@@ -89,7 +90,7 @@ impl ReceiptResult {
     ];
 }
 
-#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
 pub(crate) struct RuleTotals {
     pub domain: String,
     pub rule: String,
@@ -103,7 +104,8 @@ pub struct Meters {
     pub(super) near_limit_ratio: f64,
     max_detailed_labels: usize,
     pub(super) extra: Option<Box<dyn ExtraCounts>>,
-    pub(in crate::limiter) calls: [Counter; CallResult::NAMES.len()],
+    pub(in crate::limiter) pulse: Calls<AtomicU64>,
+    calls: [Counter; CallResult::NAMES.len()],
     degraded: [Counter; FailureMode::ALL.len()],
     receipts: [Counter; ReceiptResult::NAMES.len()],
     remembered_refusals: Counter,
@@ -114,7 +116,7 @@ pub struct Meters {
     /// The tallies of labels that hold values from requests, and of the overflow labels.
     detailed: RwLock<HashMap<Names, Detailed>>,
     rules: CounterTable<RULE_COLUMNS>,
-    domains: CounterTable<2>,
+    domains: CounterTable<3>,
 }
 
 struct Detailed {
@@ -149,12 +151,25 @@ impl Meters {
                 .map(|result| counter!("penstock_receipts_total", "result" => result)),
             remembered_refusals: counter!("penstock_remembered_refusals_total"),
             decision_seconds: histogram!("penstock_decision_duration_seconds"),
-            refused: RecentlyRefused::new(),
+            refused: RecentlyRefused::default(),
+            pulse: Calls::default(),
             unknown_domain: AtomicU64::new(0),
             ignored_overrides: counter!("penstock_ignored_overrides_total"),
             detailed: RwLock::default(),
             rules: rule_table(push.clone()),
             domains: domain_table(push),
+        }
+    }
+
+    pub(in crate::limiter) fn count_call(&self, result: CallResult) {
+        self.calls[result as usize].increment(1);
+        match result {
+            // The tallies know more of these.
+            CallResult::Allowed | CallResult::Denied | CallResult::ShadowDenied => {}
+            CallResult::TooLarge => add_one(&self.pulse.denied),
+            CallResult::Invalid | CallResult::Error | CallResult::NoPolicy | CallResult::Shed => {
+                add_one(&self.pulse.failed)
+            }
         }
     }
 
@@ -172,6 +187,9 @@ impl Meters {
                 DecidedBy::FailureMode(mode) => modes_used[mode as usize] = true,
                 DecidedBy::Store | DecidedBy::Nobody | DecidedBy::Unknown => {}
             }
+        }
+        if modes_used.contains(&true) {
+            add_one(&self.pulse.degraded);
         }
         if was_remembered {
             self.remembered_refusals.increment(1);
@@ -225,7 +243,7 @@ impl Meters {
     /// Publishes what is counted apart from any one policy.
     pub(super) fn publish_own(&self) {
         let unknown = self.unknown_domain.swap(0, Ordering::Relaxed);
-        self.publish_domain(UNKNOWN_DOMAIN, [unknown, 0]);
+        self.publish_domain(UNKNOWN_DOMAIN, [unknown, 0, 0]);
         // Publishing is slow, so it is not done while deciding threads wait for the lock.
         let taken =
             |(names, detailed): (&Names, &Detailed)| Some((detailed.tally.take()?, names.clone()));
@@ -235,8 +253,8 @@ impl Meters {
         }
     }
 
-    /// The counts are the unmatched descriptors, and the exempt calls.
-    pub(super) fn publish_domain(&self, domain: &str, counts: [u64; 2]) {
+    /// The counts are the unmatched descriptors, the exempt calls, and the blocked ones.
+    pub(super) fn publish_domain(&self, domain: &str, counts: [u64; 3]) {
         self.domains.add(vec![domain.to_owned()], counts);
     }
 
@@ -323,7 +341,7 @@ fn rule_table(push: Option<Push>) -> CounterTable<RULE_COLUMNS> {
     CounterTable::new(&["domain", "rule"], std::array::from_fn(column), push)
 }
 
-fn domain_table(push: Option<Push>) -> CounterTable<2> {
+fn domain_table(push: Option<Push>) -> CounterTable<3> {
     let metrics = [
         (
             "penstock_unmatched_descriptors_total",
@@ -331,7 +349,11 @@ fn domain_table(push: Option<Push>) -> CounterTable<2> {
         ),
         (
             "penstock_exempt_calls_total",
-            "Calls that an exempt rule let through.",
+            "Calls that an exempt rule or an allow let through.",
+        ),
+        (
+            "penstock_blocked_calls_total",
+            "Calls that a block refused.",
         ),
     ];
     let column = |(metric, help)| Column {

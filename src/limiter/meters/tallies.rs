@@ -3,10 +3,11 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
+use super::pulse::{RuleRates, add_one, take_rate};
 use super::series::Meters;
 use super::tally::{Counts, Names, Tally};
 use crate::limiter::decision::{Decided, Decision, Outcome};
-use crate::limiter::plan::{Origin, Plan};
+use crate::limiter::plan::{OVERRIDE, Plan};
 use crate::model::clock::Clock;
 use crate::model::text::printable;
 use crate::policy::{Domain, Node, Path, Policy, Rule};
@@ -18,9 +19,18 @@ pub(in crate::limiter) struct Tallies {
     policy: Arc<Policy>,
     meters: Arc<Meters>,
     /// In a large policy, most rules never see traffic.
-    by_rule: Box<[OnceLock<Box<Tally>>]>,
+    by_rule: Box<[OnceLock<Box<RuleTallies>>]>,
     warned_by_rule: Box<[AtomicBool]>,
     by_domain: Box<[DomainTallies]>,
+}
+
+/// What was allowed, denied, and would have been denied, since the console's last sample.
+type Recent = [AtomicU64; 3];
+
+#[derive(Default)]
+struct RuleTallies {
+    tally: Tally,
+    recent: Recent,
 }
 
 #[derive(Default)]
@@ -29,6 +39,8 @@ struct DomainTallies {
     warned_of_overrides: AtomicBool,
     unmatched: AtomicU64,
     exempt: AtomicU64,
+    blocked: AtomicU64,
+    recent_overrides: Recent,
 }
 
 impl Tallies {
@@ -57,6 +69,7 @@ impl Tallies {
 
     pub(crate) fn count(&self, decision: &Decision, clock: &Clock) {
         let plan = decision.plan;
+        self.count_pulse(decision);
         let Some(domain) = plan.domain else {
             let descriptors = plan
                 .request
@@ -70,21 +83,80 @@ impl Tallies {
             return;
         };
         let domain = &self.by_domain[domain.index];
-        if plan.exempted_by.is_some() {
-            domain.exempt.fetch_add(1, Ordering::Relaxed);
-            return;
+        if plan.is_exempt {
+            return add_one(&domain.exempt);
+        }
+        if let Some(block) = plan.block() {
+            add_one(&domain.blocked);
+            let entries = &plan.request.descriptors[block.descriptor].entries;
+            return self.meters.refused.count_block(
+                block,
+                entries,
+                decision.shadow_mode,
+                clock.now(),
+            );
         }
         self.count_uncharged(plan, domain);
+        // A request is one refusal of its caller, however many limits refuse it.
+        let mut last_refusal = None;
         for decided in decision.charges() {
             self.count_charge(&decided, domain);
-            if matches!(decided.outcome, Outcome::Denied | Outcome::ShadowDenied) {
+            let refusal = Some((decided.origin.descriptor, decided.outcome));
+            if matches!(decided.outcome, Outcome::Denied | Outcome::ShadowDenied)
+                && refusal != last_refusal
+            {
                 self.meters.refused.count(&decided, clock.now());
+                last_refusal = refusal;
             }
         }
     }
 
-    fn of_rule(&self, rule: &Rule) -> &Tally {
+    fn count_pulse(&self, decision: &Decision) {
+        let plan = decision.plan;
+        let pulse = &self.meters.pulse;
+        if !decision.is_admitted() && !decision.shadow_mode {
+            return add_one(&pulse.denied);
+        }
+        if plan.charges.is_empty() && plan.request.has_receipts() {
+            return;
+        }
+        add_one(&pulse.allowed);
+        let has_a_rule = || {
+            plan.is_exempt
+                || plan
+                    .matches
+                    .iter()
+                    .any(|matched| !matched.rules().is_empty())
+        };
+        if plan.domain.is_none() {
+            add_one(&pulse.unknown_domain);
+        } else if plan.charges.is_empty() && !has_a_rule() {
+            add_one(&pulse.unmatched);
+        }
+    }
+
+    fn of_rule(&self, rule: &Rule) -> &RuleTallies {
         self.by_rule[rule.index].get_or_init(Box::default)
+    }
+
+    /// The rates of the rules that have had traffic since the last call, so many seconds ago.
+    pub(crate) fn sample(&self, seconds: f64) -> Vec<RuleRates> {
+        let of_rules = self.policy.nodes().iter().flat_map(|node| {
+            let recent = |(position, rule): (usize, &Rule)| {
+                Some(((node.id, position), &self.by_rule[rule.index].get()?.recent))
+            };
+            node.rules.iter().enumerate().filter_map(recent)
+        });
+        let of_overrides = self
+            .by_domain
+            .iter()
+            .enumerate()
+            .map(|(index, domain)| ((0, index), &domain.recent_overrides));
+        let sample = |(reference, recent): (_, &Recent)| {
+            let rates = recent.each_ref().map(|count| take_rate(count, seconds));
+            (rates != [0.0; 3]).then_some(RuleRates { reference, rates })
+        };
+        of_rules.chain(of_overrides).filter_map(sample).collect()
     }
 
     /// Counts the descriptors that made no charge, and the overrides that were ignored.
@@ -94,9 +166,10 @@ impl Tallies {
             if descriptor.limit.is_some() && !has_override {
                 self.meters.ignored_overrides.increment(1);
             }
-            let has_rule = matched.node.is_some_and(|node| !node.rules.is_empty());
+            let has_rule = matched.node.is_some_and(Node::has_limits);
             if let Some(rule) = matched.unlimited {
-                self.of_rule(rule).add_outcome(Outcome::Allowed);
+                self.of_rule(rule).tally.add_outcome(Outcome::Allowed);
+                add_one(&self.of_rule(rule).recent[0]);
             } else if !has_rule && !has_override && descriptor.receipt().is_none() {
                 domain.unmatched.fetch_add(1, Ordering::Relaxed);
             }
@@ -108,11 +181,18 @@ impl Tallies {
         let detailed = rule.and_then(|rule| self.detailed(&decided.matched.path, rule));
         let tally = match (&detailed, rule) {
             (Some(detailed), _) => detailed,
-            (None, Some(rule)) => self.of_rule(rule),
+            (None, Some(rule)) => &self.of_rule(rule).tally,
             (None, None) => &domain.overrides,
         };
         tally.add_outcome(decided.outcome);
-        if decided.begins_a_ban {
+        let recent = rule.map_or(&domain.recent_overrides, |rule| &self.of_rule(rule).recent);
+        match decided.outcome {
+            Outcome::Allowed => add_one(&recent[0]),
+            Outcome::Denied => add_one(&recent[1]),
+            Outcome::ShadowDenied => add_one(&recent[2]),
+            Outcome::DeniedElsewhere | Outcome::QuotaExhausted | Outcome::Refunded => {}
+        }
+        if decided.begins_a_ban.is_some() {
             tally.add_ban();
         }
         if decided.origin.is_taken_for_a_report && !decided.reading.spent {
@@ -157,7 +237,7 @@ impl Tallies {
         for (node, rule) in self.policy.rules() {
             if let Some(counts) = self.by_rule[rule.index]
                 .get()
-                .and_then(|tally| tally.take())
+                .and_then(|tallies| tallies.tally.take())
             {
                 self.meters.publish(self.names(node, rule), &counts);
             }
@@ -166,8 +246,8 @@ impl Tallies {
             if let Some(counts) = tallies.overrides.take() {
                 self.meters.publish(names_of_overrides(domain), &counts);
             }
-            let counts =
-                [&tallies.unmatched, &tallies.exempt].map(|count| count.swap(0, Ordering::Relaxed));
+            let counts = [&tallies.unmatched, &tallies.exempt, &tallies.blocked]
+                .map(|count| count.swap(0, Ordering::Relaxed));
             self.meters.publish_domain(&domain.name, counts);
         }
         self.meters.publish_own();
@@ -185,7 +265,9 @@ impl Tallies {
         };
         let shows_values = |node: &Node| {
             let lineage = self.policy.lineage(node);
-            node.detailed_metric || lineage.iter().any(|level| level.value_to_metric)
+            node.is_plan
+                || node.detailed_metric
+                || lineage.iter().any(|level| level.value_to_metric)
         };
         let detailed = self.policy.rules().filter(|(node, _)| shows_values(node));
         let detailed = detailed.map(|(node, rule)| self.names(node, rule));
@@ -239,7 +321,7 @@ impl Tallies {
 fn names_of_overrides(domain: &Domain) -> Names {
     Names {
         domain: domain.name.clone(),
-        rule: Origin::OVERRIDE_LABEL.to_owned(),
+        rule: OVERRIDE.to_owned(),
         levels: vec!["override".to_owned()],
     }
 }

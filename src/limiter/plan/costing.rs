@@ -64,7 +64,8 @@ impl Costing {
 
     /// Whether somebody waits for the verdict, as nobody does for a refund or a report.
     pub(super) fn asks_to_pass(&self) -> bool {
-        self.action == Action::Spend && !(self.is_report() && self.cost > 0)
+        let is_known_report = self.kind.is_some() && self.is_report() && self.cost > 0;
+        self.action == Action::Spend && !is_known_report
     }
 
     fn is_report(&self) -> bool {

@@ -8,14 +8,15 @@ mod planner;
 
 use smallvec::SmallVec;
 
-use self::origin::nodes;
-pub(super) use self::origin::{Match, Origin};
+pub(crate) use self::origin::OVERRIDE;
+pub(super) use self::origin::{CallerLimits, Match, Origin};
 use self::planner::Planner;
 use super::request::Request;
 use crate::algorithm::Algorithm;
+use crate::grants::{Access, Caller, GrantTable};
 use crate::model::clock::Micros;
 use crate::model::{FailureMode, Role};
-use crate::policy::{Domain, Node, Policy};
+use crate::policy::{Domain, Policy};
 use crate::store::{Charge, Charges};
 
 pub struct Plan<'a> {
@@ -27,42 +28,120 @@ pub struct Plan<'a> {
     pub charges: Charges,
     /// There is one for each charge.
     pub origins: SmallVec<[Origin<'a>; 3]>,
-    /// The node that exempts the whole request.
-    pub exempted_by: Option<&'a Node>,
+    /// A rule or an allow lets the whole request pass, and spend nothing.
+    pub is_exempt: bool,
+    pub access: Option<Box<Access>>,
 }
 
 impl<'a> Plan<'a> {
+    /// The plan by the policy alone.
+    pub fn new(policy: &'a Policy, request: &'a Request) -> Self {
+        Self::with(policy, request, None, false)
+    }
+
     /// With `quota_mode`, every descriptor that would be enforced is a quota instead.
-    pub fn new(policy: &'a Policy, request: &'a Request, quota_mode: bool) -> Self {
-        let domain = policy.domain(&request.domain);
-        let mut matches = Vec::new();
-        if let Some(domain) = domain {
-            let descriptors = request.descriptors.iter();
-            matches.extend(descriptors.map(|descriptor| Match::of(policy, domain, descriptor)));
-        }
-        let exempted_by = nodes(&matches).find(|node| node.exempt && !node.shadow);
-        let mut planner = Planner {
+    pub(super) fn with(
+        policy: &'a Policy,
+        request: &'a Request,
+        grants: Option<&GrantTable>,
+        quota_mode: bool,
+    ) -> Self {
+        let Some(domain) = policy.domain(&request.domain) else {
+            return Self::without_charges(request, None, Vec::new());
+        };
+        let matched = |descriptor| Match::of(policy, domain, descriptor, grants);
+        let mut plan = Self::without_charges(
             request,
+            Some(domain),
+            request.descriptors.iter().map(matched).collect(),
+        );
+        let entries = request
+            .descriptors
+            .iter()
+            .map(|descriptor| &descriptor.entries[..]);
+        plan.access = grants.and_then(|grants| grants.access(&domain.name, entries));
+        plan.is_exempt = match &plan.access {
+            Some(access) => !access.is_block,
+            None => plan
+                .matches
+                .iter()
+                .filter_map(|matched| matched.node)
+                .any(|node| node.exempt && !node.shadow),
+        };
+        if !plan.is_exempt {
+            plan.add_charges(policy, quota_mode);
+        }
+        if plan.block().is_some() {
+            plan.keep_only_what_must_be_recorded();
+        }
+        plan
+    }
+
+    /// The charges of a request with one descriptor, whatever blocks or allows it. With a `caller`,
+    /// that descriptor's values play no part.
+    pub(super) fn of_one(
+        policy: &'a Policy,
+        domain: &'a Domain,
+        request: &'a Request,
+        caller: Option<&Caller>,
+        grants: &GrantTable,
+    ) -> Self {
+        let descriptor = &request.descriptors[0];
+        let matched = match caller {
+            Some(caller) => Match::of_caller(policy, domain, descriptor, caller, grants),
+            None => Match::of(policy, domain, descriptor, Some(grants)),
+        };
+        let mut plan = Self::without_charges(request, Some(domain), vec![matched]);
+        plan.add_charges(policy, false);
+        plan
+    }
+
+    fn without_charges(
+        request: &'a Request,
+        domain: Option<&'a Domain>,
+        matches: Vec<Match<'a>>,
+    ) -> Self {
+        Self {
+            request,
+            domain,
+            matches,
+            charges: Charges::default(),
+            origins: SmallVec::new(),
+            is_exempt: false,
+            access: None,
+        }
+    }
+
+    fn add_charges(&mut self, policy: &'a Policy, quota_mode: bool) {
+        let mut planner = Planner {
+            request: self.request,
             defaults: policy.defaults(),
             usual_role: if quota_mode {
                 Role::Quota
             } else {
                 Role::Enforced
             },
-            charges: Vec::with_capacity(matches.len()),
-            origins: SmallVec::new(),
+            charges: Vec::with_capacity(self.matches.len()),
+            origins: &mut self.origins,
         };
-        if exempted_by.is_none() {
-            planner.add_all(&mut matches);
-        }
-        Self {
-            request,
-            domain,
-            matches,
-            charges: planner.charges.into(),
-            origins: planner.origins,
-            exempted_by,
-        }
+        planner.add_all(&mut self.matches);
+        self.charges = planner.charges.into();
+    }
+
+    pub(super) fn block(&self) -> Option<&Access> {
+        self.access.as_deref().filter(|access| access.is_block)
+    }
+
+    /// The request will not pass, but it may report work that is done.
+    pub(super) fn keep_only_what_must_be_recorded(&mut self) {
+        let mut is_kept = self.charges.iter().map(|charge| charge.terms.must_record());
+        self.origins.retain(|_| is_kept.next() == Some(true));
+        self.charges = self
+            .charges
+            .iter()
+            .filter(|charge| charge.terms.must_record())
+            .cloned()
+            .collect();
     }
 
     /// Tells the leaky buckets how long the request can wait for its turn.

@@ -4,36 +4,36 @@ use smallvec::SmallVec;
 
 use super::arrange::arrange;
 use super::costing::Costing;
-use super::origin::{Match, Origin, nodes};
+use super::origin::{CallerLimits, Match, Origin};
 use crate::algorithm::{Action, Limit, Period, Terms};
 use crate::limiter::request::Request;
 use crate::model::Role;
 use crate::policy::spec::{ChargeMode, CostKind};
-use crate::policy::{Defaults, Node, Path, Rule};
+use crate::policy::{Defaults, Node, Rule};
 use crate::store::{Charge, ClaimId, LimitId, RuleId};
 
 /// Collects the charges of one request, each with its origin.
-pub(super) struct Planner<'a> {
+pub(super) struct Planner<'a, 'o> {
     pub request: &'a Request,
     pub defaults: &'a Defaults,
     pub usual_role: Role,
     pub charges: Vec<Charge>,
-    pub origins: SmallVec<[Origin<'a>; 3]>,
+    pub origins: &'o mut SmallVec<[Origin<'a>; 3]>,
 }
 
-impl<'a> Planner<'a> {
+impl<'a> Planner<'a, '_> {
     pub(super) fn add_all(&mut self, matches: &mut [Match<'a>]) {
-        let rules = nodes(matches).flat_map(|node| &node.rules);
+        let rules = matches.iter().flat_map(Match::rules);
         let replaced: SmallVec<[&str; 4]> = rules
             .flat_map(|rule| &rule.replaces)
             .map(String::as_str)
             .collect();
         for (descriptor, matched) in matches.iter_mut().enumerate() {
             if let Some((count, period)) = self.request.descriptors[descriptor].usable_override() {
-                self.add_override(descriptor, &matched.path, count, period);
+                self.add_override(descriptor, &matched.limits, count, period);
             } else if let Some(node) = matched.node.filter(|node| !node.exempt) {
-                let in_force = node
-                    .rules
+                let in_force = matched
+                    .rules()
                     .iter()
                     .filter(|rule| !replaced.contains(&rule.name()));
                 self.add_rules(
@@ -47,7 +47,7 @@ impl<'a> Planner<'a> {
         if self.charges.len() > 1
             && let Some(order) = arrange(&mut self.charges, self.request)
         {
-            self.origins = order.iter().map(|index| self.origins[*index]).collect();
+            *self.origins = order.iter().map(|index| self.origins[*index]).collect();
         }
     }
 
@@ -58,24 +58,27 @@ impl<'a> Planner<'a> {
         rules: impl Iterator<Item = &'a Rule>,
         role: Role,
     ) {
-        // The hash is worked out once for all of a descriptor's limits, and not at all for none.
-        let mut identity = None;
         for rule in rules {
-            let Some((limit, limit_id)) = &rule.limit else {
+            let Some((limit, (_, limit_id))) =
+                matched.limits.limit_of(rule).zip(rule.limit.as_ref())
+            else {
                 matched.unlimited = Some(rule);
                 continue;
             };
             if rule.is_concurrent() && !self.takes_a_place(descriptor, matched) {
                 continue;
             }
-            let identity = identity.get_or_insert_with(|| matched.path.identity());
+
             let costing = self.costing(descriptor, rule.charge, rule.cost);
             let mut charge = Charge {
                 group: descriptor,
                 role,
                 rule: rule.id,
                 on_store_failure: rule.on_store_failure,
-                ..Charge::new(identity.counter(*limit_id), costing.terms(limit.clone()))
+                ..Charge::new(
+                    matched.limits.identity.counter(*limit_id),
+                    costing.terms(limit),
+                )
             };
             if rule.shadow {
                 // In a group of its own, it counts as it would if it alone were enforced too.
@@ -98,14 +101,13 @@ impl<'a> Planner<'a> {
     /// A refund, or a report to another limit of the same descriptor, comes after the work. Nobody
     /// would bring its receipt back.
     fn takes_a_place(&self, descriptor: usize, matched: &Match) -> bool {
-        let mut rules = matched.node.iter().flat_map(|node| &node.rules);
-        let has_reports = rules.any(|rule| rule.cost == Some(CostKind::Reported));
-        let kind = if has_reports {
-            CostKind::Reported
-        } else {
-            CostKind::Asked
-        };
-        self.costing(descriptor, ChargeMode::Allowed, Some(kind))
+        let takes_reports = |rule: &Rule| !rule.shadow && rule.cost == Some(CostKind::Reported);
+        let kind = matched
+            .rules()
+            .iter()
+            .any(takes_reports)
+            .then_some(CostKind::Reported);
+        self.costing(descriptor, ChargeMode::Allowed, kind)
             .asks_to_pass()
     }
 
@@ -119,14 +121,20 @@ impl<'a> Planner<'a> {
         self.origins.push(origin);
     }
 
-    fn add_override(&mut self, descriptor: usize, path: &Path, count: u64, period: Period) {
+    fn add_override(
+        &mut self,
+        descriptor: usize,
+        limits: &CallerLimits,
+        count: u64,
+        period: Period,
+    ) {
         let defaults = self.defaults;
-        let rule = path.end().and_then(|node| overridden_rule(node, period));
+        let rule = overridden_rule(limits.rules(), period);
         let algorithm = rule.and_then(Rule::limit).map(|limit| limit.algorithm);
         let limit = defaults.override_limit(count, period, algorithm);
         let mode = rule.map_or(defaults.charge, |rule| rule.charge);
         let costing = self.costing(descriptor, mode, rule.and_then(|rule| rule.cost));
-        let key = path.literal_identity().counter(LimitId::of(&limit));
+        let key = limits.identity.counter(LimitId::of(&limit));
         let charge = Charge {
             group: descriptor,
             role: self.usual_role,
@@ -176,9 +184,9 @@ fn ban_of(guarded: &Charge, ban: &Limit, costing: &Costing) -> Charge {
 }
 
 /// Of several enforced rates, an override stands for the one with its period, or else for the first.
-fn overridden_rule(node: &Node, period: Period) -> Option<&Rule> {
+fn overridden_rule(rules: &[Rule], period: Period) -> Option<&Rule> {
     let rates = || {
-        node.rules
+        rules
             .iter()
             .filter(|rule| !rule.shadow && !rule.is_concurrent())
     };

@@ -1,29 +1,23 @@
 //! Checks what the files say, and builds the tree.
 
+mod compiler;
+mod plans;
 mod selector;
 mod siblings;
 
 use std::collections::HashSet;
-use std::sync::Arc;
 
-use smallvec::SmallVec;
-
+use self::compiler::{Compiler, MAX_NODES};
 use self::siblings::Siblings;
-use super::level::Level;
 use super::spec::{Descriptors, FileSpec, LimitSpec, NodeSpec};
-use super::{Defaults, Diagnostics, Domain, Loaded, Node, Policy, Position, Rule};
-
+use super::{Defaults, Diagnostics, Domain, Loaded, Policy};
 use crate::algorithm::Limit;
 use crate::model::text::quoted;
-use crate::store::{LimitId, RuleId};
-
-const MAX_DEPTH: usize = 32;
-const MAX_NODES: usize = 1_000_000;
-const MAX_LIMITS_PER_NODE: usize = 16;
+use crate::store::LimitId;
 
 /// Files with the same domain are one list of top-level nodes, in the order given.
 pub(crate) fn compile(
-    files: Vec<FileSpec>,
+    mut files: Vec<FileSpec>,
     defaults: &Defaults,
     version: String,
     mut diagnostics: Diagnostics,
@@ -33,39 +27,19 @@ pub(crate) fn compile(
         version,
         ..Policy::default()
     };
-    let mut tops: Vec<Siblings> = Vec::new();
+
     let most_rules: usize = files.iter().map(|file| file.most_rules).sum();
     policy.nodes.reserve_exact(most_rules.min(MAX_NODES));
-    for mut file in files {
-        diagnostics.enter(&file.name);
-        if file.places.lacks("domain", file.domain.as_ref()) {
-            let fix = "add `domain: NAME`, with the domain of Envoy's rate-limit filter";
-            diagnostics.error(file.places.of("domain"), "the file has no `domain`", fix);
-        }
-        let name = file.domain.unwrap_or_default();
-        let domain = *policy
-            .domain_by_name
-            .entry(name.as_bytes().into())
-            .or_insert_with(|| {
-                policy.domains.push(Domain {
-                    name,
-                    index: tops.len(),
-                    top: Level::default(),
-                });
-                tops.push(Siblings::default());
-                tops.len() - 1
-            });
-        let defaults = Defaults {
-            algorithm: file.algorithm.or(defaults.algorithm),
-            ..defaults.clone()
-        };
-        let mut compiler = Compiler {
-            policy: &mut policy,
-            diagnostics: &mut diagnostics,
-            file: file.name,
-            domain,
-            defaults,
-        };
+    // A rule may name a plan of a later file, so all plans come first.
+    let mut domains = Vec::new();
+    for file in &mut files {
+        let domain = domain_of(file, &mut policy, &mut diagnostics);
+        Compiler::new(file, domain, &mut policy, &mut diagnostics).add_plans_and_keys(file);
+        domains.push(domain);
+    }
+    let mut tops: Vec<_> = policy.domains.iter().map(|_| Siblings::default()).collect();
+    for (mut file, domain) in files.into_iter().zip(domains) {
+        let mut compiler = Compiler::new(&file, domain, &mut policy, &mut diagnostics);
         while let Some(node) = file.descriptors.next(compiler.diagnostics) {
             compiler.add(node, None, &mut tops[domain]);
         }
@@ -74,6 +48,7 @@ pub(crate) fn compile(
         policy.domains[domain].top = top.finish(&policy.nodes, &mut diagnostics);
     }
     warn_of_unknown_replacements(&policy, &mut diagnostics);
+    plans::warn_of_usage_that_does_not_carry(&policy, &mut diagnostics);
     diagnostics.tidy();
     Loaded {
         policy: (!diagnostics.has_errors()).then_some(policy),
@@ -81,140 +56,27 @@ pub(crate) fn compile(
     }
 }
 
-struct Compiler<'a> {
-    policy: &'a mut Policy,
-    diagnostics: &'a mut Diagnostics,
-    file: Arc<str>,
-    domain: usize,
-    defaults: Defaults,
-}
-
-impl Compiler<'_> {
-    fn add(&mut self, mut spec: NodeSpec, parent: Option<usize>, siblings: &mut Siblings) {
-        let (index, at) = (self.policy.nodes.len(), spec.places.start);
-        if index >= MAX_NODES {
-            let message = format!("the policy has more than {MAX_NODES} descriptor rules");
-            return self.diagnostics.error(
-                Position::default(),
-                message,
-                "cover many values with one wildcard",
-            );
-        }
-        if std::iter::successors(parent, |above| self.policy.nodes[*above].parent).count()
-            >= MAX_DEPTH
-        {
-            return self.diagnostics.error(
-                at,
-                format!("descriptors are nested more than {MAX_DEPTH} deep"),
-                "use fewer entries",
-            );
-        }
-        let selector = selector::read(&spec, self.diagnostics);
-        let (valid, selector) = (selector.is_some(), selector.unwrap_or(super::Selector::Any));
-        self.policy.nodes.push(Node {
-            key: spec.key.take().unwrap_or_default().into(),
-            rules: SmallVec::new(),
-            exempt: spec.exempt == Some(true),
-            shadow: spec.shadow_mode == Some(true),
-            quota: spec.quota_mode == Some(true),
-            detailed_metric: spec.detailed_metric == Some(true),
-            value_to_metric: spec.value_to_metric == Some(true),
-            shared_as: (spec.share_threshold == Some(true)).then(|| selector.text().into()),
-            selector,
-            metadata: spec.metadata.take().map(Box::new),
-            domain: self.domain,
-            parent,
-            ipv6_prefix: spec
-                .ipv6_prefix
-                .and_then(|bits| u8::try_from(bits).ok())
-                .unwrap_or(64),
-            file: self.file.clone(),
-            at,
-            children: Level::default(),
+/// Returns the index of the file's domain, which is added if it is new.
+fn domain_of(file: &FileSpec, policy: &mut Policy, diagnostics: &mut Diagnostics) -> usize {
+    diagnostics.enter(&file.name);
+    if file.places.lacks("domain", file.domain.as_ref()) {
+        let fix = "add `domain: NAME`, with the domain of Envoy's rate-limit filter";
+        diagnostics.error(file.places.of("domain"), "the file has no `domain`", fix);
+    }
+    let name = file.domain.clone().unwrap_or_default();
+    let index = policy.domains.len();
+    let known = *policy
+        .domain_by_name
+        .entry(name.as_bytes().into())
+        .or_insert(index);
+    if known == index {
+        policy.domains.push(Domain {
+            name,
+            index,
+            ..Domain::default()
         });
-        if valid {
-            siblings.add(index, &self.policy.nodes, self.diagnostics);
-        }
-        self.policy.nodes[index].rules = self.rules(&mut spec, index).into_iter().collect();
-        let mut children = Siblings::default();
-        while let Some(child) = spec.descriptors.next(self.diagnostics) {
-            self.add(child, Some(index), &mut children);
-        }
-        self.policy.nodes[index].children = children.finish(&self.policy.nodes, self.diagnostics);
     }
-
-    fn rules(&mut self, spec: &mut NodeSpec, node: usize) -> Vec<Rule> {
-        let at = spec.places.of("rate_limits");
-        if spec.rate_limit.is_some() && spec.rate_limits.is_some() {
-            self.diagnostics.error(
-                at,
-                "this rule has both `rate_limit` and `rate_limits`",
-                "list all under `rate_limits`",
-            );
-        }
-        let limits: Vec<LimitSpec> = spec
-            .rate_limit
-            .take()
-            .into_iter()
-            .chain(spec.rate_limits.take().into_iter().flatten())
-            .collect();
-        if limits.len() > MAX_LIMITS_PER_NODE {
-            self.diagnostics.error(
-                at,
-                format!("a rule can have at most {MAX_LIMITS_PER_NODE} limits"),
-                "remove some",
-            );
-            return Vec::new();
-        }
-        if !limits.is_empty() && spec.exempt == Some(true) {
-            self.diagnostics.warn(
-                spec.places.of("exempt"),
-                "an exempt rule's limit never applies",
-                "remove one or the other",
-            );
-        }
-        let (mut rules, several) = (Vec::<Rule>::with_capacity(limits.len()), limits.len() > 1);
-        for limit in limits {
-            let (start, replaces_at) = (limit.places.start, limit.places.of("replaces"));
-            let Some(mut rule) = Rule::new(limit, &self.defaults, self.diagnostics) else {
-                continue;
-            };
-            let id = |rule: &Rule| rule.limit.as_ref().map(|(_, id)| *id);
-            if id(&rule).is_some() && rules.iter().any(|earlier| id(earlier) == id(&rule)) {
-                let message = if rule.is_concurrent() {
-                    "an earlier limit is `concurrent` too, so they would share a counter"
-                } else {
-                    "this limit has the algorithm and period of an earlier one, so they would share a counter"
-                };
-                self.diagnostics
-                    .error(start, message, "keep the stricter of the two");
-            }
-            if (rule.shadow || spec.shadow_mode == Some(true)) && !rule.replaces.is_empty() {
-                let message = "a shadow rule still switches off the limits that it replaces";
-                self.diagnostics.warn(
-                    replaces_at,
-                    message,
-                    "add `replaces` only when the rule is enforced",
-                );
-            }
-            if !rule.is_named {
-                let path = self.policy.describe(&self.policy.nodes[node]);
-                let shadow = if rule.shadow { ", shadow" } else { "" };
-                rule.label = match rule.limit().filter(|_| several) {
-                    Some(_) if rule.is_concurrent() => {
-                        format!("{path} [concurrent{shadow}]").into()
-                    }
-                    Some(limit) => format!("{path} [{}{shadow}]", limit.period).into(),
-                    None => path.into(),
-                };
-            }
-            rule.id = RuleId::of(&self.policy.domains[self.domain].name, &rule.label);
-            rule.index = self.policy.rule_count;
-            self.policy.rule_count += 1;
-            rules.push(rule);
-        }
-        rules
-    }
+    known
 }
 
 fn warn_of_unknown_replacements(policy: &Policy, diagnostics: &mut Diagnostics) {

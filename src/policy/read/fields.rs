@@ -5,7 +5,8 @@ use std::sync::LazyLock;
 use super::values::{self, Read};
 use crate::model::text::{nearest, quoted};
 use crate::policy::spec::{
-    BanSpec, Descriptors, FileSpec, HeaderNames, LimitSpec, NodeSpec, Places, ReplacesSpec,
+    BanSpec, Descriptors, FileSpec, HeaderNames, KeySpec, LimitSpec, Named, NodeSpec, Places,
+    ReplacesSpec,
 };
 use crate::policy::yaml::{Kind, Yaml};
 use crate::policy::{Diagnostics, Position};
@@ -38,6 +39,7 @@ pub(super) enum Section {
     Replaced,
     Ban,
     Headers,
+    Key,
 }
 
 impl Section {
@@ -54,7 +56,7 @@ impl Section {
                 .flat_map(|keys| keys.keys().cloned())
                 .collect()
         }
-        static KEYS: LazyLock<[Vec<String>; 6]> = LazyLock::new(|| {
+        static KEYS: LazyLock<[Vec<String>; 7]> = LazyLock::new(|| {
             [
                 keys_of::<LimitSpec>(),
                 keys_of::<NodeSpec>(),
@@ -62,6 +64,7 @@ impl Section {
                 keys_of::<ReplacesSpec>(),
                 keys_of::<BanSpec>(),
                 keys_of::<HeaderNames>(),
+                keys_of::<KeySpec>(),
             ]
         });
         KEYS[self as usize].iter().map(String::as_str)
@@ -75,6 +78,7 @@ impl Section {
             "inside `replaces`",
             "inside `ban`",
             "inside `headers`",
+            "inside `keys`",
         ][self as usize]
     }
 
@@ -86,6 +90,7 @@ impl Section {
             "- name: NAME",
             "{after: 3, for: [1m, 15m]}",
             "{remaining: x-ratelimit-remaining-tokens}",
+            "{secret: false}",
         ][self as usize]
     }
 }
@@ -196,6 +201,34 @@ impl<'d> Fields<'d> {
                 .filter_map(|item| read(&item, self.diagnostics))
                 .collect(),
         )
+    }
+
+    /// Reads a mapping whose keys the author chooses.
+    pub(super) fn named<T>(
+        &mut self,
+        key: &'static str,
+        read: fn(&Yaml, &mut Diagnostics) -> Option<T>,
+    ) -> Vec<Named<T>> {
+        let Some(yaml) = self.take(key) else {
+            return Vec::new();
+        };
+        if yaml.kind != Kind::Map {
+            let message = format!(
+                "`{key}` must be a mapping, but is {}",
+                values::describe(&yaml)
+            );
+            self.diagnostics
+                .error(yaml.at, message, "write each as `NAME: ...`");
+            return Vec::new();
+        }
+        let item = |(name, value): (Yaml, Yaml)| {
+            Some(Named {
+                name: name.text().unwrap_or_default().to_owned(),
+                at: name.at,
+                spec: read(&value, self.diagnostics)?,
+            })
+        };
+        yaml.pairs().filter_map(item).collect()
     }
 
     pub(crate) fn descriptors(

@@ -6,7 +6,8 @@ mod values;
 
 use self::fields::{Fields, Section};
 use super::spec::{
-    BanSpec, ChargeMode, CostKind, FileSpec, HeaderNames, LimitSpec, NodeSpec, ReplacesSpec,
+    BanSpec, ChargeMode, CostKind, FileSpec, HeaderNames, KeySpec, LimitSpec, NodeSpec,
+    ReplacesSpec,
 };
 use super::yaml::{self, Document, Kind, Yaml};
 use super::{Diagnostics, Position, SourceFile};
@@ -51,9 +52,38 @@ pub(super) fn file(source: &SourceFile, diagnostics: &mut Diagnostics) -> Option
         most_rules: mappings,
         domain: fields.value("domain", values::text),
         algorithm: fields.value("algorithm", algorithm),
+        plans: fields.named("plans", plan),
+        keys: fields.named("keys", key),
         descriptors: fields.descriptors(node),
         places: fields.finish(),
     })
+}
+
+fn plan(yaml: &Yaml, diagnostics: &mut Diagnostics) -> Option<Vec<LimitSpec>> {
+    if yaml.kind != Kind::List {
+        let message = format!(
+            "a plan is a list of limits, but this is {}",
+            values::describe(yaml)
+        );
+        diagnostics.error(
+            yaml.at,
+            message,
+            "write it like `[{name: monthly, unit: month, requests_per_unit: 1000}]`",
+        );
+        return Some(Vec::new());
+    }
+    Some(
+        yaml.items()
+            .filter_map(|item| listed_limit(&item, diagnostics))
+            .collect(),
+    )
+}
+
+fn key(yaml: &Yaml, diagnostics: &mut Diagnostics) -> Option<KeySpec> {
+    let mut fields = Fields::new(yaml, Section::Key, diagnostics)?;
+    let secret = fields.value("secret", values::flag);
+    fields.finish();
+    Some(KeySpec { secret })
 }
 
 fn node(yaml: &Yaml, diagnostics: &mut Diagnostics) -> Option<NodeSpec> {
@@ -67,6 +97,7 @@ fn node(yaml: &Yaml, diagnostics: &mut Diagnostics) -> Option<NodeSpec> {
         rate_limit: fields.section("rate_limit", only_limit),
         rate_limits: fields.list("rate_limits", listed_limit),
         descriptors: fields.descriptors(node),
+        plan: fields.value("plan", values::text),
         exempt: fields.value("exempt", values::flag),
         shadow_mode: fields.value("shadow_mode", values::flag),
         quota_mode: fields.value("quota_mode", values::flag),
@@ -135,6 +166,7 @@ fn limit(mut fields: Fields) -> LimitSpec {
         concurrent: fields.count("concurrent"),
         hold_for: fields.value("hold_for", values::period),
         ban: fields.section("ban", ban),
+        notify_at: fields.value("notify_at", |yaml| values::several(yaml, values::share)),
         headers: fields.section("headers", headers),
         shadow_mode: None,
         places: fields.finish(),

@@ -69,6 +69,13 @@ pub(super) fn count(yaml: &Yaml) -> Read<u64> {
         .ok_or_else(|| "write a whole number from 0 to 10^15, in digits".to_owned())
 }
 
+pub(super) fn share(yaml: &Yaml) -> Read<f64> {
+    let share = yaml.text().and_then(|text| text.trim().parse().ok());
+    share
+        .filter(|share| 0.0 < *share && *share <= 1.0)
+        .ok_or_else(|| "write shares above 0 and up to 1, such as [0.8, 1]".to_owned())
+}
+
 pub(super) fn period(yaml: &Yaml) -> Read<Period> {
     yaml.text()
         .unwrap_or_default()

@@ -20,7 +20,8 @@ pub struct Rule {
     pub id: RuleId,
     /// Stands for the rule in metrics: its name, or else where it is in the tree.
     pub label: Box<str>,
-    pub(super) is_named: bool,
+    /// Where the name begins in the label, if it has one. In a plan, that plan's name goes first.
+    pub(super) name_start: Option<u8>,
     /// `None` is unlimited.
     pub limit: Option<(Limit, LimitId)>,
     pub charge: ChargeMode,
@@ -38,12 +39,14 @@ struct Extras {
     hold_for: Option<Period>,
     ban: Option<Limit>,
     headers: Option<Arc<HeaderNames>>,
+    notify_at: Vec<f64>,
 }
 
 impl Rule {
     /// It is empty if the rule has none.
     pub fn name(&self) -> &str {
-        if self.is_named { &self.label } else { "" }
+        self.name_start
+            .map_or("", |start| &self.label[start.into()..])
     }
 
     /// `None` if the rule is unlimited.
@@ -63,6 +66,14 @@ impl Rule {
 
     pub fn ban(&self) -> Option<&Limit> {
         self.extras.as_ref()?.ban.as_ref()
+    }
+
+    pub(crate) fn has_extras(&self) -> bool {
+        self.extras.is_some()
+    }
+
+    pub fn notify_at(&self) -> &[f64] {
+        self.extras.as_ref().map_or(&[], |extras| &extras.notify_at)
     }
 
     pub fn headers(&self) -> Option<&Arc<HeaderNames>> {
@@ -126,6 +137,7 @@ impl Rule {
                 .as_ref()
                 .and_then(|ban| ban::ban(ban, limit.as_ref(), diagnostics)),
             headers: spec.headers.map(Arc::new),
+            notify_at: spec.notify_at.unwrap_or_default(),
         };
         let shadow = spec.shadow_mode == Some(true);
         let id_of = if shadow {
@@ -142,7 +154,7 @@ impl Rule {
         Some(Self {
             index: 0,
             id: RuleId::default(),
-            is_named: !name.is_empty(),
+            name_start: (!name.is_empty()).then_some(0),
             label: name.into(),
             limit: limit.map(|limit| (limit.clone(), id_of(&limit))),
             charge: spec.charge.unwrap_or(usual_charge),

@@ -6,21 +6,38 @@ use foldhash::HashMap;
 
 use super::findings::Caller;
 use super::options::Options;
-use crate::limiter::Decided;
-use crate::limiter::{Bounds, MostRefused, RefusedCaller};
+use crate::limiter::{Decided, MostRefused};
 use crate::model::Entry;
 use crate::model::text::{printable, shortened};
 use crate::store::{CounterKey, LimitId};
 
-pub(super) const BOUNDS: Bounds = Bounds {
-    callers: 100_000,
-    entries: usize::MAX,
-    bytes: usize::MAX,
-};
+pub(super) const MOST_CALLERS: usize = 100_000;
+
+pub(super) struct Refused {
+    rule_index: usize,
+    entries: Vec<Entry>,
+    /// That of its first refusal.
+    line: u64,
+}
+
+impl Refused {
+    pub(super) fn new(decided: &Decided, rule_index: usize, line: u64) -> Self {
+        // They are copied, since the originals may keep much more of the log alive.
+        let copy = |entry: &Entry| Entry::new(&entry.key, &entry.value);
+        Self {
+            rule_index,
+            entries: decided.descriptor.entries.iter().map(copy).collect(),
+            line,
+        }
+    }
+}
 
 /// The lists are kept by the index of their rule.
-pub(super) fn by_rule(refused: &MostRefused, options: &Options) -> HashMap<usize, Vec<Caller>> {
-    let values = |caller: &RefusedCaller| -> Vec<_> {
+pub(super) fn by_rule(
+    refused: &MostRefused<Refused>,
+    options: &Options,
+) -> HashMap<usize, Vec<Caller>> {
+    let values = |caller: &Refused| -> Vec<_> {
         caller
             .entries
             .iter()
@@ -28,18 +45,15 @@ pub(super) fn by_rule(refused: &MostRefused, options: &Options) -> HashMap<usize
             .collect()
     };
     let mut ranked: Vec<_> = refused.callers().collect();
-    ranked.sort_by_cached_key(|caller| (Reverse(caller.refusals), values(caller)));
+    ranked.sort_by_cached_key(|(_, caller, refusals)| (Reverse(*refusals), values(caller)));
     let mut lists = HashMap::<usize, Vec<Caller>>::default();
-    for caller in ranked {
-        let Some(rule) = caller.rule_index else {
-            continue;
-        };
-        let list = lists.entry(rule).or_default();
+    for (_, caller, refusals) in ranked {
+        let list = lists.entry(caller.rule_index).or_default();
         if list.len() < options.top {
             list.push(Caller {
                 caller: describe(&caller.entries, options.reveal),
-                refused: caller.refusals,
-                line: caller.first,
+                refused: refusals,
+                line: caller.line,
             });
         }
     }

@@ -112,7 +112,7 @@ fn by_key_names(policy: &Policy, domain: &Domain) -> Vec<DescriptorFields> {
     let ends = policy
         .nodes()
         .iter()
-        .filter(|node| node.domain == domain.index && (node.exempt || !node.rules.is_empty()));
+        .filter(|node| node.domain == domain.index && (node.exempt || node.has_limits()));
     let descriptors = ends.map(|end| {
         let keys = policy.lineage(end).into_iter().map(|node| &node.key);
         DescriptorFields(

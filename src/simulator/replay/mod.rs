@@ -12,7 +12,6 @@ mod options;
 mod reorder;
 mod run;
 mod tally;
-mod time;
 
 pub(crate) use findings::{Findings, Problem};
 pub(crate) use options::Options;

@@ -3,8 +3,8 @@
 use jiff::tz::TimeZone;
 
 use super::descriptor_fields::DescriptorFields;
-use super::time::TimeFormat;
 use crate::algorithm::Period;
+use crate::model::files::time::TimeFormat;
 
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "replay")]

@@ -31,7 +31,7 @@ pub(super) struct Tally<'a> {
     most_counters: usize,
     /// For each rule, by [`Outcome`].
     outcomes: Vec<[u64; Outcome::NAMES.len()]>,
-    callers: MostRefused,
+    callers: MostRefused<callers::Refused>,
 }
 
 impl<'a> Tally<'a> {
@@ -52,7 +52,7 @@ impl<'a> Tally<'a> {
             first_late_line: u64::MAX,
             most_counters: 0,
             outcomes: vec![Default::default(); policy.rule_count()],
-            callers: MostRefused::new(callers::BOUNDS),
+            callers: MostRefused::new(callers::MOST_CALLERS),
         }
     }
 
@@ -82,8 +82,8 @@ impl<'a> Tally<'a> {
                     };
                     self.outcomes[rule.index][decided.outcome as usize] += 1;
                     if matches!(decided.outcome, Outcome::Denied | Outcome::ShadowDenied) {
-                        self.callers
-                            .count(callers::key_of(&decided), &decided, record.line);
+                        let describe = || callers::Refused::new(&decided, rule.index, record.line);
+                        self.callers.count(callers::key_of(&decided), describe);
                     }
                 }
             });
@@ -103,7 +103,7 @@ impl<'a> Tally<'a> {
         if self.callers.forgot_some {
             findings.notes.push(format!(
                 "Over {} callers were refused, so a caller's count may be too low.",
-                callers::BOUNDS.callers
+                callers::MOST_CALLERS
             ));
         }
         let mut most_refused = callers::by_rule(&self.callers, options);

@@ -46,7 +46,7 @@ pub(super) fn judge(
     let mut items: Items = smallvec![None; charges.len()];
     for &index in &undecided {
         let charge = &charges[index];
-        let is_struck = is_struck(charges, readings, index);
+        let is_struck = is_struck(charges, readings, index, knowledge.replicas());
         let reading = &mut readings[index];
         let section = tabs.section(charge.key);
         // Under `error` it is the proxy that admits or refuses, so nobody here knows which.
@@ -84,11 +84,12 @@ fn take_on(knowledge: &Knowledge, tab: &mut Tab, charge: &Charge, now: Micros) -
 
 /// A refusal counts toward a ban only if Redis would have refused too. One that has no snapshot may
 /// be for want of Redis, or of this replica's share.
-fn is_struck(charges: &[Charge], readings: &[Reading], index: usize) -> bool {
+fn is_struck(charges: &[Charge], readings: &[Reading], index: usize, replicas: u16) -> bool {
     let is_certain_refusal = |reading: &Reading| !reading.fits && reading.snapshot.is_some();
     charges[index].terms.action == Action::Strike
         && readings[index].fits
-        && readings[..index].last().is_some_and(is_certain_refusal)
+ // Another replica may have got the receipts of what seems to fill a reserved limit.
+ && !(replicas > 1 && charges[..index].last().is_some_and(|guarded| guarded.claim.is_some())) && readings[..index].last().is_some_and(is_certain_refusal)
 }
 
 fn strike(knowledge: &Knowledge, tab: &mut Tab, charge: &Charge, now: Micros) {

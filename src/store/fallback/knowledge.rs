@@ -326,6 +326,10 @@ impl Knowledge {
         self.sightings.remove_all(keys);
     }
 
+    pub fn replicas(&self) -> u16 {
+        self.fleet.size()
+    }
+
     /// Takes in how many replicas Redis has heard from lately.
     pub fn count_replicas(&self, counted: u16) {
         self.fleet.count(counted);

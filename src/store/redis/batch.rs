@@ -65,6 +65,7 @@ fn action_number(action: Action) -> u8 {
         Action::Settle { .. } => 4,
         Action::Strike => 5,
         Action::Merge(_) => 6,
+        Action::Realign => 7,
     }
 }
 
@@ -196,7 +197,7 @@ fn put_terms(out: &mut Vec<u8>, Charge { terms, role, .. }: &Charge, now: Micros
     out.put_f64_le(max_delay.map_or(-1.0, |delay| delay as f64));
     put_numbers(out, &[terms.claim_lasts]);
     let of_action = match terms.action {
-        Action::Spend | Action::Refund | Action::Strike => [0, 0, Stamp::NOW.0],
+        Action::Spend | Action::Refund | Action::Strike | Action::Realign => [0, 0, Stamp::NOW.0],
         Action::Record(Stamp(stamp)) => [0, 0, stamp],
         Action::GiveBack(Snapshot(numbers)) | Action::Merge(Snapshot(numbers)) => numbers,
         Action::Settle {

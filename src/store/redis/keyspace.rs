@@ -9,7 +9,7 @@ const FORMAT_VERSION: &str = "1";
 pub(super) const MAX_TAGS: usize = 256;
 const SLOTS: usize = 16_384;
 /// Replicas must find each other even if they differ in their number of tags.
-const ROSTER_TAG: &str = "all";
+const SHARED_TAG: &str = "all";
 
 pub(super) struct Keyspace {
     prefix: String,
@@ -52,10 +52,14 @@ impl Keyspace {
         key.group(self.tags.len())
     }
 
-    /// The name of the key that lists the replicas, and the number of its own tag, which is the last.
-    pub(super) fn roster(&self) -> (String, usize) {
-        let name = format!("{}{FORMAT_VERSION}{{{ROSTER_TAG}}}replicas", self.prefix);
-        (name, self.tags.len())
+    /// The name of a key that all replicas share.
+    pub(super) fn shared(&self, ending: &str) -> String {
+        format!("{}{FORMAT_VERSION}{{{SHARED_TAG}}}{ending}", self.prefix)
+    }
+
+    /// The number of those keys' tag, which is the last.
+    pub(super) fn shared_tag(&self) -> usize {
+        self.tags.len()
     }
 
     /// A new name that no counter has. The tags repeat after the last.
@@ -64,12 +68,12 @@ impl Keyspace {
         [head, &fastrand::u128(..).to_le_bytes()[..], b"probe"].concat()
     }
 
-    /// The slot of each tag, and then that of the roster.
+    /// The slot of each tag, and then that of the shared keys.
     pub(crate) fn slots(&self) -> impl Iterator<Item = u16> {
         self.tags
             .iter()
             .map(|tag| tag.slot)
-            .chain([slot_of(ROSTER_TAG)])
+            .chain([slot_of(SHARED_TAG)])
     }
 
     pub(super) fn name(&self, key: CounterKey) -> SmallVec<[u8; 64]> {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 
+use foldhash::HashSet;
 use smallvec::SmallVec;
 
 use super::dense_map::DenseMap;
@@ -36,8 +37,8 @@ pub trait Kept {
 #[derive(Clone, Copy)]
 pub struct Keep {
     pub lasts: Micros,
-    worth: u16,
-    rule: RuleId,
+    pub(super) worth: u16,
+    pub(super) rule: RuleId,
 }
 
 impl Keep {
@@ -107,6 +108,8 @@ pub struct Section<V> {
     entries: DenseMap<Entry<V>>,
     room: Arc<Room>,
     sweep_cursor: usize,
+    /// The keys that have changed since they were last saved. `None` if nobody saves them.
+    changes: Option<HashSet<CounterKey>>,
     /// How many live entries were dropped for lack of room.
     pub(super) evictions: u64,
     pub(super) usage_lost: u64,
@@ -118,6 +121,7 @@ impl<V: Kept> Section<V> {
             entries: DenseMap::new(expected_entries),
             room,
             sweep_cursor: 0,
+            changes: None,
             evictions: 0,
             usage_lost: 0,
         }
@@ -130,6 +134,41 @@ impl<V: Kept> Section<V> {
     /// An entry that has expired is still found until it is swept.
     pub fn get(&self, key: CounterKey) -> Option<&V> {
         self.entries.get(key).map(|entry| &entry.value)
+    }
+
+    /// Here the entry lasts from the epoch.
+    pub(super) fn get_with_keep(&self, key: CounterKey) -> Option<(&V, Keep)> {
+        let Entry {
+            value,
+            expires,
+            worth,
+            rule,
+        } = self.entries.get(key)?;
+        let lasts = u64::from(*expires) * SECOND;
+        Some((
+            value,
+            Keep {
+                lasts,
+                worth: *worth,
+                rule: *rule,
+            },
+        ))
+    }
+
+    pub(super) fn keys(&self) -> impl Iterator<Item = CounterKey> {
+        self.entries.as_slice().iter().map(|(key, _)| *key)
+    }
+
+    /// The first call returns nothing, and starts noting the changes.
+    pub(super) fn take_changes(&mut self) -> Vec<CounterKey> {
+        let changes = self.changes.replace(HashSet::default());
+        changes.into_iter().flatten().collect()
+    }
+
+    fn note_change(&mut self, key: CounterKey) {
+        if let Some(changes) = &mut self.changes {
+            changes.insert(key);
+        }
     }
 
     /// Changes the value, if there is one, and leaves its expiry as it is.
@@ -170,6 +209,7 @@ impl<V: Kept> Section<V> {
                     .fetch_sub(1, Ordering::Relaxed);
             }
         }
+        self.note_change(key);
         self.make_room(key, now);
     }
 
@@ -179,6 +219,7 @@ impl<V: Kept> Section<V> {
             entry.expires = expiry(now, keep.lasts);
             entry.worth = keep.worth;
         }
+        self.note_change(key);
         self.make_room(key, now);
     }
 
@@ -197,6 +238,7 @@ impl<V: Kept> Section<V> {
 
     pub fn remove(&mut self, key: CounterKey) {
         if let Some(index) = self.entries.index_of(key) {
+            self.note_change(key);
             self.remove_at(index);
         }
     }

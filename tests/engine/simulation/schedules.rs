@@ -205,7 +205,7 @@ fn effect(terms: &Terms, spent: bool) -> i64 {
     match terms.action {
         Action::Spend | Action::Record(_) => cost,
         Action::Refund | Action::GiveBack(_) => -cost,
-        Action::Settle { .. } | Action::Strike | Action::Merge(_) => unreachable!(),
+        _ => unreachable!(),
     }
 }
 

@@ -3,6 +3,7 @@
 import { fill, find, part } from "./dom.js";
 
 const TOKEN = "penstock-token";
+const PATIENCE_MILLISECONDS = 15000;
 
 /** @type {Promise<void> | undefined} */
 let signingIn;
@@ -12,15 +13,17 @@ let signingIn;
  * @template T
  * @param {string} path
  * @param {object} [body]
+ * @param {number} [patience] In milliseconds.
  * @returns {Promise<T>}
  */
-export async function call(path, body) {
+export async function call(path, body, patience = PATIENCE_MILLISECONDS) {
   for (;;) {
     const token = sessionStorage.getItem(TOKEN);
     const response = await fetch(`api/${path}`, {
       method: body ? "POST" : "GET",
       headers: { "content-type": "application/json", ...(token && { authorization: `Bearer ${token}` }) },
       body: body && JSON.stringify(body),
+      signal: AbortSignal.timeout(patience),
     }).catch(() => Promise.reject(new Error("Penstock does not answer.")));
     if (response.ok) return response.json();
     if (response.status !== 401) {

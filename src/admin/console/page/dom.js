@@ -58,7 +58,28 @@ export function fill(parent, ...children) {
 export function fillTable(id, header, rows) {
   const head = element("tr", {}, ...header.map((name) => element("th", { scope: "col" }, name)));
   const body = rows.map((cells) => element("tr", {}, ...cells.map((cell) => element("td", {}, cell))));
+  const focused = part(id).querySelector("a:focus");
   fill(part(id), element("thead", {}, head), element("tbody", {}, ...body));
+  // The focus follows its link to another row, so that Enter never opens another caller.
+  const links = [...part(id).querySelectorAll("a")];
+  if (focused && !focused.isConnected) links.find((link) => link.isEqualNode(focused))?.focus({ preventScroll: true });
+}
+
+/**
+ * Something with a line of small print under it. Empty details are left out.
+ * @param {Content} main
+ * @param {string[]} details
+ */
+export const detailed = (main, details) =>
+  element("div", { className: "detailed" }, main, element("small", {}, details.filter(Boolean).join(" · ")));
+
+/**
+ * @param {number} used
+ * @param {number} capacity
+ */
+export function usedOf(used, capacity) {
+  const bar = element("progress", { max: capacity || 1, value: used, className: used >= capacity ? "full" : "" });
+  return element("label", { className: "used" }, `${number(used)} of ${number(capacity)}`, bar);
 }
 
 /**
@@ -103,13 +124,13 @@ export function check(form) {
 export const messageOf = (error) => (error instanceof Error ? error.message : String(error));
 
 /**
- * Runs `work`, and shows at the top of the view why it failed, until some later work succeeds.
- * @param {string} view
+ * Runs `work`, and shows in this part of the page why it failed, until some later work succeeds.
+ * @param {string} id
  * @param {() => Promise<void>} work
  */
-export async function attempt(view, work) {
+export async function attempt(id, work) {
   fill(
-    find(`#${view} [role=alert]`, HTMLElement),
+    find(`#${id} [role=alert]`, HTMLElement),
     ...(await work().then(
       () => [],
       (error) => [messageOf(error)],
@@ -118,15 +139,15 @@ export async function attempt(view, work) {
 }
 
 /**
- * Runs `work` again and again, one at a time, while the view can be seen.
- * @param {string} view
+ * Runs `work` again and again, one at a time, while this part of the page can be seen.
+ * @param {string} id
  * @param {number} pause In milliseconds.
  * @param {() => Promise<void>} work
  */
-export async function whileShown(view, pause, work) {
+export async function whileShown(id, pause, work) {
   for (;;) {
-    const shown = !part(view).hidden && !document.hidden;
-    if (shown) await attempt(view, work);
+    const shown = !part(id).closest("[hidden]") && !document.hidden;
+    if (shown) await attempt(id, work);
     await new Promise((resolve) => setTimeout(resolve, shown ? pause : 100));
   }
 }

@@ -5,9 +5,9 @@ use std::io::Read;
 use anyhow::{Result, bail};
 
 use super::access_log;
-use super::csv::{self, Csv};
 use super::fields::Fields;
-use super::lines::{LONGEST_LINE, Lines};
+use crate::model::files::csv::{self, Csv};
+use crate::model::files::lines::{LONGEST_LINE, Lines};
 
 const MOST_LINES_ABOVE_HEADER: usize = 30;
 

@@ -1,11 +1,11 @@
 //! From the lines of a log to records.
 
 mod access_log;
-mod csv;
+
 mod fields;
 mod format;
 mod json_lines;
-mod lines;
+
 mod record;
 
 use std::io::Read;
@@ -14,11 +14,11 @@ use anyhow::Result;
 
 use self::fields::Fields;
 use self::format::{Format, recognise};
-use self::lines::{LONGEST_LINE, Lines};
 pub(super) use self::record::Record;
 use self::record::Records;
 use super::mapping::Mapping;
 use super::{Options, Problem};
+use crate::model::files::lines::{LONGEST_LINE, Lines};
 
 pub(super) struct Log<R> {
     lines: Lines<R>,

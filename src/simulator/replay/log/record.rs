@@ -7,9 +7,9 @@ use smallvec::SmallVec;
 
 use super::fields::{COST, DATE, Fields, TIME, VALUES};
 use crate::model::clock::Micros;
+use crate::model::files::time::Times;
 use crate::model::text::quoted;
 use crate::simulator::replay::Options;
-use crate::simulator::replay::time::Times;
 
 const BLOCK_BYTES: usize = 8 << 10;
 

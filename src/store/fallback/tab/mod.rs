@@ -295,7 +295,7 @@ impl Tab {
             }
             Action::GiveBack(charged) => self.give_back(terms.cost, charged),
             // These change nothing, or are errands.
-            Action::Settle { .. } | Action::Strike | Action::Merge(_) => {}
+            Action::Settle { .. } | Action::Strike | Action::Merge(_) | Action::Realign => {}
             // This was owed before any refund that is owed now, so those cancel it.
             Action::Record(_) => {
                 let cancelled = terms.cost.min(self.owed.refund);
@@ -504,7 +504,11 @@ impl Units {
         match action {
             Action::Spend | Action::Record(_) => Some(&mut self.usage),
             Action::Refund => Some(&mut self.refund),
-            Action::GiveBack(_) | Action::Settle { .. } | Action::Strike | Action::Merge(_) => None,
+            Action::GiveBack(_)
+            | Action::Settle { .. }
+            | Action::Strike
+            | Action::Merge(_)
+            | Action::Realign => None,
         }
     }
 

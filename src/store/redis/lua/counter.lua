@@ -66,6 +66,8 @@ local function load_record()
     local new_a, new_b, new_c
     if algorithm.is_ban then
       new_a, new_b, new_c = algorithm.change(terms, is_struck, a, b, c)
+    elseif terms.action == REALIGN then
+      new_a, new_b, new_c = a, 0, (select(3, algorithm.advance(terms, 0, 0, 0)))
     elseif takes_effect and terms.adds then
       new_a, new_b, new_c = algorithm.add(terms, a, b, c, units_to_add(terms, held))
     elseif takes_effect then

@@ -6,9 +6,9 @@ use csv_core::{ReadRecordResult, Reader, ReaderBuilder};
 
 use super::lines::{LONGEST_LINE, Lines};
 
-pub(super) const SEPARATORS: [u8; 4] = *b",;\t|";
+pub(crate) const SEPARATORS: [u8; 4] = *b",;\t|";
 
-pub(super) struct Csv {
+pub(crate) struct Csv {
     reader: Box<Reader>,
     separator: u8,
     pub header: Vec<String>,
@@ -42,7 +42,7 @@ impl Csv {
     }
 
     /// Empty past the end of the row.
-    pub(super) fn cell(&self, index: usize) -> &[u8] {
+    pub(crate) fn cell(&self, index: usize) -> &[u8] {
         let ends = &self.ends[..self.cells];
         let Some(end) = ends.get(index) else {
             return &[];
@@ -57,7 +57,7 @@ impl Csv {
 
     /// Reads the row that starts on the current line. False for one that is empty, or the header
     /// again.
-    pub(super) fn read(
+    pub(crate) fn read(
         &mut self,
         lines: &mut Lines<impl Read>,
         last_wanted: usize,

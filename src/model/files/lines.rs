@@ -4,9 +4,9 @@ use std::io::{BufRead, BufReader, Read, Result};
 
 use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
 
-pub(super) const LONGEST_LINE: usize = 1 << 20;
+pub(crate) const LONGEST_LINE: usize = 1 << 20;
 
-pub(super) struct Lines<R> {
+pub(crate) struct Lines<R> {
     input: BufReader<DecodeReaderBytes<R, Vec<u8>>>,
     /// Cut off once it is too long. The rest of it is skipped only when the next is wanted.
     line: Vec<u8>,
@@ -18,7 +18,7 @@ pub(super) struct Lines<R> {
 }
 
 impl<R: Read> Lines<R> {
-    pub(super) fn new(input: R) -> Self {
+    pub(crate) fn new(input: R) -> Self {
         let decoded = DecodeReaderBytesBuilder::new()
             .utf8_passthru(true)
             .strip_bom(true)
@@ -35,7 +35,7 @@ impl<R: Read> Lines<R> {
         }
     }
 
-    pub(super) fn text(&self) -> &[u8] {
+    pub(crate) fn text(&self) -> &[u8] {
         &self.line
     }
 
@@ -45,7 +45,7 @@ impl<R: Read> Lines<R> {
     }
 
     /// Moves to the next line that is not blank. False at the end.
-    pub(super) fn advance(&mut self) -> Result<bool> {
+    pub(crate) fn advance(&mut self) -> Result<bool> {
         if std::mem::take(&mut self.repeat) {
             return Ok(true);
         }

@@ -1,4 +1,4 @@
-//! The times in a log. A spelling that could mean two things is refused, with the option that
+//! The times in a file. A spelling that could mean two things is refused, with the option that
 //! settles it.
 
 use std::str::FromStr;
@@ -115,7 +115,7 @@ fn number(text: &[u8], unit_nanos: u64) -> Option<Micros> {
     Some(whole.checked_mul(unit_nanos)?.checked_add(fraction)? / 1_000)
 }
 
-pub(super) struct Times {
+pub(crate) struct Times {
     /// The one that was asked for, or else every one that has only one meaning. The last to fit
     /// comes first.
     formats: Vec<TimeFormat>,
@@ -126,7 +126,7 @@ pub(super) struct Times {
 }
 
 impl Times {
-    pub(super) fn new(format: Option<TimeFormat>, zone: TimeZone) -> Self {
+    pub(crate) fn new(format: Option<TimeFormat>, zone: TimeZone) -> Self {
         let is_given = format.is_some();
         Self {
             formats: format.map_or_else(unambiguous_formats, |format| vec![format]),
@@ -136,7 +136,15 @@ impl Times {
         }
     }
 
-    pub(super) fn read(&mut self, text: &[u8]) -> Result<Micros, String> {
+    /// Reads a moment in any spelling that has one meaning, where a date alone is its midnight.
+    pub(crate) fn read_moment(&mut self, text: &str) -> Option<Micros> {
+        self.is_elapsed = Some(false);
+        let is_date = !text.contains(':') && number(text.as_bytes(), 1).is_none();
+        let clock = if is_date { " 00:00" } else { "" };
+        self.read(format!("{text}{clock}").as_bytes()).ok()
+    }
+
+    pub(crate) fn read(&mut self, text: &[u8]) -> Result<Micros, String> {
         if text.is_empty() {
             return Err("it has no time".to_owned());
         }
