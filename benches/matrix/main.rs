@@ -6,6 +6,7 @@
 mod support;
 
 mod flood;
+mod grants;
 mod outages;
 mod peer;
 mod policies;
@@ -22,10 +23,11 @@ use self::stage::{Sample, Stage};
 
 type Section = fn(&Matrix);
 
-const SECTIONS: [(&str, Section); 12] = [
+const SECTIONS: [(&str, Section); 13] = [
     ("peer", peer::compare),
     ("algorithms", scaling::algorithms),
     ("receipts", receipts::receipts),
+    ("grants", grants::grants),
     ("stores", scaling::stores),
     ("interfaces", scaling::interfaces),
     ("shapes", scaling::shapes),

@@ -172,11 +172,7 @@ impl Stage {
     }
 
     pub fn resident_bytes(&self) -> f64 {
-        let status =
-            std::fs::read_to_string(format!("/proc/{}/statm", self.replicas[0].process.id()))
-                .unwrap();
-        status.split(' ').nth(1).unwrap().parse::<f64>().unwrap()
-            * rustix::param::page_size() as f64
+        self.replicas[0].process.resident_bytes()
     }
 
     pub fn redis_bytes(&self) -> f64 {

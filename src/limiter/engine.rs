@@ -134,6 +134,8 @@ impl Engine {
     pub fn publish_metrics(&self) {
         self.publish_tallies();
         self.storage.publish_metrics();
+        // An alert on its rate needs the series before its first rise.
+        metrics::counter!("penstock_missing_plans_total").increment(0);
         metrics::gauge!("penstock_granted_callers").set(self.grants.callers() as f64);
         metrics::gauge!("penstock_held_calls").set(self.holds.taken() as f64);
     }

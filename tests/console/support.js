@@ -1,11 +1,6 @@
-// The real binary on free ports, and a browser tab on its console.
+// A browser tab on the console.
 
 import assert from "node:assert/strict";
-import { spawn } from "node:child_process";
-import { mkdtemp, rm, writeFile } from "node:fs/promises";
-import { tmpdir } from "node:os";
-import { join } from "node:path";
-import { createInterface } from "node:readline";
 import { setTimeout as sleep } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
 import { chromium } from "playwright-core";
@@ -16,56 +11,11 @@ import { chromium } from "playwright-core";
 /** Only a test that is failing waits this long. */
 const PATIENCE = 60_000;
 
-const POLICY = `domain: shop
-descriptors:
-  - key: user
-    rate_limit: {name: per-user, unit: hour, requests_per_unit: 1, burst: 3}
-  - key: api_key
-    rate_limit: {name: <b>plan</b>, unit: month, requests_per_unit: 100000}
-`;
-
 export const launch = () =>
   chromium.launch({
     executablePath: process.env.CHROMIUM,
     args: ["--disable-gpu", "--disable-quic", "--no-proxy-server"],
   });
-
-/**
- * @param {TestContext} test
- * @param {Record<string, string>} [settings]
- */
-export async function serve(test, settings) {
-  const folder = await mkdtemp(join(tmpdir(), "penstock-"));
-  await writeFile(join(folder, "policy.yaml"), POLICY);
-  const any = "127.0.0.1:0";
-  const child = spawn(process.env.PENSTOCK ?? "penstock", ["serve", "--policy", join(folder, "policy.yaml")], {
-    env: { PENSTOCK_GRPC: any, PENSTOCK_HTTP: any, PENSTOCK_ADMIN: any, PENSTOCK_LOG_FORMAT: "json", ...settings },
-  });
-  test.after(() => {
-    child.kill("SIGKILL");
-    return rm(folder, { recursive: true });
-  });
-  /** @type {{admin: string, http: string}} */
-  const { admin, http } = await new Promise((resolve, reject) => {
-    child.on("error", reject).on("exit", (code) => reject(new Error(`Penstock exited with ${code}`)));
-    for (const input of [child.stdout, child.stderr]) {
-      createInterface({ input }).on("line", (line) => line.includes('"admin"') && resolve(JSON.parse(line)));
-    }
-  });
-  /**
-   * The statuses of so many real decisions.
-   * @param {string} user
-   * @param {number} count
-   */
-  async function ask(user, count) {
-    const body = JSON.stringify({ domain: "shop", descriptors: [{ entries: [{ key: "user", value: user }] }] });
-    const statuses = [];
-    while (statuses.length < count)
-      statuses.push((await fetch(`http://${http}/json`, { method: "POST", body })).status);
-    return statuses;
-  }
-  return { url: `http://${admin}/`, ask };
-}
 
 /**
  * The page's clock stands still until the test moves it. The test fails on a script error, a blocked resource, a
@@ -117,6 +67,14 @@ export async function shows(page, selector, ...expected) {
 }
 
 /**
+ * Polls until the first such element has this text.
+ * @param {Page} page
+ * @param {string} selector
+ * @param {string | RegExp} hasText
+ */
+export const says = (page, selector, hasText) => page.locator(selector, { hasText }).first().waitFor();
+
+/**
  * Presses a button, and returns what it copied.
  * @param {Page} page
  * @param {string} name
@@ -138,9 +96,12 @@ export async function copiedBy(page, name) {
  * @param {string} name
  */
 export async function fitsEveryScreen(page, name) {
-  for (const width of [375, 1320]) {
+  for (const width of [375, 1920, 1320]) {
     await page.setViewportSize({ width, height: 860 });
     assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), width);
+    const scrollsSideways = (/** @type {Element[]} */ tables) =>
+      tables.some((table) => table.scrollWidth > table.clientWidth);
+    assert.equal(await page.locator("#live-view .scroll").evaluateAll(scrollsSideways), false);
     if (!process.env.SCREENSHOTS) continue;
     for (const colorScheme of /** @type {const} */ (["dark", "light"])) {
       await page.emulateMedia({ colorScheme });

@@ -113,3 +113,17 @@ PenstockXdsDisconnected:
 PenstockEvictingCounters:
   series:
     'penstock_memory_evictions_total{job="penstock"}': 0x29 10+10x29 300x29
+
+PenstockGrantsStale:
+  series:
+    'penstock_grants_stale{job="penstock", instance="a"}': 0x29 1x29 0x29
+    'penstock_grants_stale{job="penstock", instance="b"}': 0x89
+
+PenstockPlanMissing:
+  series:
+    'penstock_missing_plans_total{job="penstock"}': 0x31 10+10x27 280x29
+
+PenstockLosingEvents:
+  series:
+    'penstock_events_total{job="penstock", result="lost"}': 0x31 10+10x27 280x29
+    'penstock_events_total{job="penstock", result="delivered"}': 0+10x89

@@ -167,9 +167,11 @@ async fn a_pod_is_not_ready_until_its_xds_server_sends_a_policy() {
 #[test]
 #[ignore = "needs Helm"]
 fn an_exposed_admin_port_asks_for_the_secrets_token() {
-    let values = json!({"admin": {"expose": true, "tokenSecret": {"name": "admin"}}});
-    let penstock =
-        pod::start(&Objects::render(&values).with_secret("admin", json!({"token": "s3cret"})));
+    let values = json!({"admin": {"expose": true, "tokenSecret": {"name": "admin"}, "readTokenSecret": {"name": "admin", "key": "reader"}}});
+    let penstock = pod::start(
+        &Objects::render(&values)
+            .with_secret("admin", json!({"token": "s3cret", "reader": "reads"})),
+    );
     let inspect = |token| {
         run(&[
             "inspect",
@@ -187,6 +189,7 @@ fn an_exposed_admin_port_asks_for_the_secrets_token() {
             .stderr
             .contains("token is missing or wrong")
     );
+    assert_eq!(inspect("reads").stderr, inspect("s3cret").stderr);
 }
 
 #[test]

@@ -26,7 +26,7 @@ async fn the_usual_ways_to_save_a_file_grant_the_same() {
         CLEAN.replace("2027-02-05T00:00Z", "2027-02-05 01:00:00+01:00"),
         format!("\u{feff}{CLEAN}"),
         format!("Customers, January\n\n{CLEAN}"),
-        "caller,plan,set,until\napi_key=k-1,pro\napi_key=k-2,,monthly=900,2027-02-05".to_owned(),
+        "caller,plan,set,until\napi_key=k-1,pro,,\napi_key=k-2,,monthly=900,2027-02-05".to_owned(),
         r#"{"api_key": "k-1", "plan": "pro", "until": null}
 
 {"domain": "test", "entries": [{"key": "api_key", "value": "k-2"}], "set": {"monthly": 900}, "until": 1801785600}"#.to_owned(),

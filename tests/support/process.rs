@@ -83,6 +83,12 @@ impl Process {
         });
     }
 
+    pub fn resident_bytes(&self) -> f64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/statm", self.id())).unwrap();
+        let pages: f64 = status.split(' ').nth(1).unwrap().parse().unwrap();
+        pages * rustix::param::page_size() as f64
+    }
+
     /// The most memory that it has had, in bytes.
     pub fn peak_memory(&self) -> u64 {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();

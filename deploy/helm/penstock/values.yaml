@@ -46,6 +46,12 @@ admin:
   # Listen on the pod's address too, and join the headless Service. This needs a token.
   expose: false
   tokenSecret: {name: "", key: token}
+  # A second token, which may only read.
+  readTokenSecret: {name: "", key: token}
+
+# Where events are posted. If that URL holds no credential, `settings.events.url` does as well.
+events:
+  urlSecret: {name: "", key: url}
 
 # A stopping pod fails /ready, keeps answering while proxies learn of it, and then finishes the calls in flight.
 # It may take the timeout once more to record what it decided without Redis.

@@ -160,3 +160,25 @@ groups:
         annotations:
           summary: A replica's memory is full, and it forgets counters that are in use.
           runbook: docs/runbook.md#penstockevictingcounters
+
+      - alert: PenstockGrantsStale
+        expr: max by (namespace, job) (penstock_grants_stale{job="penstock"}) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A replica cannot keep its grants up to date.
+          runbook: docs/runbook.md#penstockgrantsstale
+
+      - alert: PenstockPlanMissing
+        expr: sum by (namespace, job) (rate(penstock_missing_plans_total{job="penstock"}[5m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Callers have been granted a plan that the policy lacks, and get their rule's own.
+          runbook: docs/runbook.md#penstockplanmissing
+
+      - alert: PenstockLosingEvents
+        expr: sum by (namespace, job) (rate(penstock_events_total{job="penstock", result="lost"}[5m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Events were given up, since the webhook did not take them.
+          runbook: docs/runbook.md#penstocklosingevents

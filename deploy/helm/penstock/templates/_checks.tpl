@@ -65,6 +65,7 @@
   "http.address" $ports
   "admin.address" "use admin.expose"
   "admin.token" "use admin.tokenSecret"
+  "admin.read_token" "use admin.readTokenSecret"
   "policy.path" "use policy.files or policy.existingConfigMap"
   "redis.url" "use redis.url or redis.urlSecret"
   "redis.login.password" "use redis.passwordSecret"

@@ -60,8 +60,8 @@ spec:
             - --admin={{ if not .Values.admin.expose }}127.0.0.1{{ end }}:6070
           env:
             - {name: PENSTOCK_CONFIG, value: /etc/penstock/settings/settings.yaml}
-            {{- range $variable, $secret := dict "REDIS_URL" .Values.redis.urlSecret "ADMIN_TOKEN" .Values.admin.tokenSecret }}
-            {{- if $secret.name }}
+            {{- range $variable, $secret := dict "REDIS_URL" .Values.redis.urlSecret "ADMIN_TOKEN" .Values.admin.tokenSecret "ADMIN_READ_TOKEN" .Values.admin.readTokenSecret "EVENTS_URL" (get (.Values.events | default dict) "urlSecret") }}
+            {{- if and $secret $secret.name }}
             - name: PENSTOCK_{{ $variable }}
               valueFrom: {secretKeyRef: {{ toJson $secret }}}
             {{- end }}

@@ -43,7 +43,7 @@ export function nextRequest({ shadow_mode, blocked, allowed, cost, counters }) {
 function stateOf({ ban, blocked, shadow, retry_after_seconds }) {
   if (shadow) return retry_after_seconds > 0 ? "Shadow: would refuse" : "Shadow";
   if (ban?.ends_after_seconds) return `Banned for ${duration(ban.ends_after_seconds)}`;
-  return blocked ? "Refusing" : "Passing";
+  return blocked ? "Refusing" : "Has room";
 }
 
 /** @param {Counter} counter */

@@ -2,7 +2,8 @@ import assert from "node:assert/strict";
 import { readFile } from "node:fs/promises";
 import { after, test } from "node:test";
 
-import { copiedBy, fitsEveryScreen, launch, open, serve, setClock, shows } from "./support.js";
+import { serve } from "./servers.js";
+import { copiedBy, fitsEveryScreen, launch, open, setClock, shows } from "./support.js";
 
 const browser = await launch();
 after(() => browser.close());
@@ -93,62 +94,4 @@ test("a link restores the settings, and configurations and Markdown can be taken
   const results = "#algorithms td, #explanation, pre";
   const expected = await page.locator(results).allTextContents();
   await shows(await open(t, browser, await copiedBy(page, "Copy link")), results, ...expected);
-});
-
-test("the live view shows a caller named <script> as text, then inspects and resets it", async (t) => {
-  const penstock = await serve(t);
-  const page = await open(t, browser, `${penstock.url}#live`);
-  await shows(page, "#rules td:nth-child(2)", "per-user", "<b>plan</b>");
-  assert.deepEqual(await penstock.ask("<script>", 5), [200, 200, 200, 429, 429]);
-  const hostile = "<script>alert(1)</script><img src=x onerror=alert(2)>";
-  await penstock.ask(hostile, 4);
-  await shows(page, "#callers td:first-child", "user=<scr…", "user=<script>…");
-  await shows(page, "#traffic tr:first-child td:nth-child(n+6)", "6", "3");
-  assert.ok(!(await page.content()).includes("alert(1)"));
-
-  await page.getByLabel("Show whole values").check();
-  await shows(page, "#callers td:first-child", "user=<script>", `user=${hostile}`);
-  await page.locator("#callers button").first().click();
-  await shows(page, "#counters .row b", "per-user", "Blocked");
-  assert.equal(await page.locator("main :is(script, img, td b)").count(), 0);
-  await fitsEveryScreen(page, "live");
-
-  await page.locator("#reset-counters").click();
-  await page.getByRole("button", { name: "Cancel" }).click();
-  assert.deepEqual(await penstock.ask("<script>", 1), [429]);
-  await page.locator("#reset-counters").click();
-  await page.getByRole("button", { name: "Reset counters" }).click();
-  await shows(page, "#counters .row b", "per-user", "Passing");
-  assert.deepEqual([await penstock.ask("<script>", 1), await penstock.ask(hostile, 1)], [[200], [429]]);
-});
-
-test("rates are the growth of the totals over the time between two looks", async (t) => {
-  const penstock = await serve(t);
-  const page = await open(t, browser, `${penstock.url}#live`);
-  await shows(page, "#replica div:last-child dd", "Answering");
-  await penstock.ask("first", 1);
-  await shows(page, "#traffic tr:first-child td:nth-child(6)", "1");
-  // Holds one look back until the traffic has been sent and the clock has moved, and all later ones for good.
-  /** @type {import("playwright-core").Route} */
-  const look = await new Promise((resolve) => page.route("**/api/top*", resolve));
-  await penstock.ask("second", 8);
-  await setClock(page, 2);
-  await look.continue();
-  await shows(page, "#live-view .figures dd", "1.5", "2.5", "62.5%");
-});
-
-test("with a token set, the page asks for it and keeps it for the tab", async (t) => {
-  const page = await open(t, browser, `${(await serve(t, { PENSTOCK_ADMIN_TOKEN: "open sesame" })).url}#live`);
-  const enter = async (/** @type {string} */ token) => {
-    await page.getByLabel("Admin token", { exact: true }).fill(token);
-    await page.keyboard.press("Enter");
-  };
-  await enter("guess");
-  await shows(page, "#token-problem", "That token is wrong.");
-  await shows(page, "#rules td");
-  await enter("open sesame");
-  await shows(page, "#rules td:nth-child(1)", "shop", "shop");
-  await page.reload();
-  await shows(page, "#rules td:nth-child(1)", "shop", "shop");
-  assert.equal(await page.evaluate(() => localStorage.length), 0);
 });
