@@ -34,6 +34,7 @@ fn generate(files: FileDescriptorSet, folder: PathBuf) -> Result<(), Box<dyn Err
     std::fs::create_dir_all(&folder)?;
     let generator = tonic_prost_build::configure()
         .bytes(".envoy")
+        .extern_path(".envoy.config.core.v3.HeaderValue", "crate::api::Header")
         .out_dir(folder);
     Ok(generator.include_file("proto.rs").compile_fds(files)?)
 }

@@ -1,5 +1,7 @@
 //! Windows that follow the calendar.
 
+use std::hash::{Hash, Hasher};
+
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp};
@@ -8,12 +10,19 @@ use super::period::{Period, Unit};
 use crate::model::clock::Micros;
 
 /// Days, weeks from Monday, months or years in a time zone.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Calendar {
     unit: Unit,
     zone: TimeZone,
     /// The day on which a month starts. A month that is too short starts on its last.
     first_day: u8,
+}
+
+/// A time zone cannot be hashed, and calendars in use together seldom differ only in that.
+impl Hash for Calendar {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        (self.unit.micros(), self.first_day).hash(hasher);
+    }
 }
 
 impl Calendar {

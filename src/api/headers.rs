@@ -1,6 +1,7 @@
 //! The headers that tell a caller where it stands. No text from a request or from a rule's path
 //! goes into them.
 
+use compact_str::{CompactString, ToCompactString};
 use indexmap::IndexMap;
 use serde::Serialize;
 
@@ -8,17 +9,18 @@ use super::settings::{HeaderStyle, RequestHeaders, ResponseSettings};
 use crate::limiter::{Standing, Verdict};
 use crate::model::clock::{Micros, whole_seconds};
 
-#[derive(Debug, Serialize)]
+/// Its texts are short enough to need no allocation, of which a response would otherwise make six.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize)]
 pub struct Header {
-    pub key: String,
-    pub value: String,
+    pub key: CompactString,
+    pub value: CompactString,
 }
 
 impl Header {
-    fn new(key: impl Into<String>, value: impl ToString) -> Self {
+    fn new(key: impl Into<CompactString>, value: impl ToCompactString) -> Self {
         Self {
             key: key.into(),
-            value: value.to_string(),
+            value: value.to_compact_string(),
         }
     }
 }
@@ -70,10 +72,11 @@ fn named_by_limits(verdict: &Verdict) -> Vec<Header> {
 }
 
 fn by_settings(headline: &Standing, verdict: &Verdict, settings: &ResponseSettings) -> Vec<Header> {
-    let mut headers = Vec::new();
-    if settings.per_unit_headers {
-        headers = per_unit(verdict);
-    }
+    let mut headers = if settings.per_unit_headers {
+        per_unit(verdict)
+    } else {
+        Vec::with_capacity(4)
+    };
     match settings.headers {
         HeaderStyle::None => return headers,
         HeaderStyle::Separate => {

@@ -11,6 +11,7 @@ mod settings;
 
 pub(crate) use decider::Decider;
 pub use decider::MAX_REQUEST_BYTES;
+pub use headers::Header;
 pub use response::Response;
 pub(crate) use response::{Code, DescriptorStatus};
 pub(crate) use settings::HeaderStyle;

@@ -73,6 +73,9 @@ impl Section {
         let packed = &self.bytes[slot.start as usize..];
         let mut record = Record::decode_length_delimited(packed).unwrap_or_default();
         record.caller.hash = slot.id.0.to_vec();
+        for index in 1..record.facts.len() {
+            record.facts[index].version ^= record.facts[index - 1].version;
+        }
         record
     }
 
@@ -86,6 +89,10 @@ impl Section {
         let mut slot = self.summarize(&record);
         slot.flags |= if is_in_doubt { IS_IN_DOUBT } else { 0 };
         record.caller.hash.clear();
+        // Facts that were granted together have one version. This makes its repeats 0, which takes no room.
+        for index in (1..record.facts.len()).rev() {
+            record.facts[index].version ^= record.facts[index - 1].version;
+        }
         let packed = record.encode_length_delimited_to_vec();
         if self.bytes.capacity() - self.bytes.len() < packed.len() {
             // Doubling would leave up to half of the memory unused.

@@ -4,12 +4,11 @@
 
 use tonic::Status;
 
-use super::proto::envoy::config::core::v3::HeaderValue;
 use super::proto::rate_limit_descriptor::{self, RateLimitOverride};
 use super::proto::rate_limit_response::{self, RateLimit};
 use super::proto::{RateLimitDescriptor, RateLimitRequest, RateLimitResponse};
 use crate::api::decider::CallError;
-use crate::api::headers::Header;
+
 use crate::api::response::{Code, CurrentLimit, DescriptorStatus, Response, in_units};
 use crate::limiter::{Descriptor, Override, Request, Undecided};
 use crate::model::Entry;
@@ -85,17 +84,12 @@ impl From<Response> for RateLimitResponse {
             limit_remaining: status.limit_remaining,
             duration_until_reset: status.duration_until_reset.map(duration),
         };
-        let header = |Header { key, value }| HeaderValue { key, value };
-        let headers = response.response_headers_to_add.into_iter().map(header);
+
         Self {
             overall_code: code_number(response.overall_code),
             statuses: response.statuses.into_iter().map(status).collect(),
-            response_headers_to_add: headers.collect(),
-            request_headers_to_add: response
-                .request_headers_to_add
-                .into_iter()
-                .map(header)
-                .collect(),
+            response_headers_to_add: response.response_headers_to_add,
+            request_headers_to_add: response.request_headers_to_add,
             dynamic_metadata: response.dynamic_metadata.map(struct_from_json),
         }
     }
@@ -117,17 +111,12 @@ impl From<RateLimitResponse> for Response {
             limit_remaining: status.limit_remaining,
             duration_until_reset: status.duration_until_reset.and_then(seconds),
         };
-        let header = |HeaderValue { key, value }| Header { key, value };
-        let headers = response.response_headers_to_add.into_iter().map(header);
+
         Self {
             overall_code: code(response.overall_code),
             statuses: response.statuses.into_iter().map(status).collect(),
-            response_headers_to_add: headers.collect(),
-            request_headers_to_add: response
-                .request_headers_to_add
-                .into_iter()
-                .map(header)
-                .collect(),
+            response_headers_to_add: response.response_headers_to_add,
+            request_headers_to_add: response.request_headers_to_add,
             dynamic_metadata: response.dynamic_metadata.map(struct_to_json),
             places: Vec::new(),
         }

@@ -11,6 +11,7 @@ mod connection;
 mod convert;
 mod frames;
 mod general;
+mod header;
 pub mod proto;
 mod service;
 mod shedding;

@@ -124,7 +124,7 @@ fn as_json(response: Response) -> Result<HttpResponse> {
         const { HeaderValue::from_static("application/json") },
     );
     for header in response.response_headers_to_add {
-        head = head.header(header.key, header.value);
+        head = head.header(&*header.key, &*header.value);
     }
     Ok(head.body(json.into())?)
 }

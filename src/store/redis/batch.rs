@@ -7,9 +7,10 @@
 //! |---|---|
 //! | `KEYS` | The distinct counters and claims |
 //! | `ARGV[1]` | The time, if a test dictates it. Otherwise it is empty |
-//! | `ARGV[2]` | The distinct terms |
-//! | `ARGV[3]` | The charges of all requests in order, 5 bytes each |
-//! | `ARGV[4]` | For each charge that has a claim, that key's index in 2 bytes. It is left out if none has |
+//! | `ARGV[2]` | The distinct terms, without their amounts |
+//! | `ARGV[3]` | The charges of all requests in order, 7 bytes each |
+//! | `ARGV[4]` | The distinct amounts, which are what differs between the callers of one limit |
+//! | `ARGV[5]` | For each charge that has a claim, that key's index in 2 bytes. It is left out if none has |
 //!
 //! | Terms | Bytes | Hold |
 //! |---|---|---|
@@ -17,14 +18,19 @@
 //! | asked, always | 1 each | 0 or 1 |
 //! | how many further numbers | 1 | |
 //! | count, capacity, ceiling, period | 8 each | The limit |
-//! | cost, ahead, longest delay | 8 each | The delay is -1 if there is no bound on it |
+//! | longest delay | 8 | It is -1 if there is no bound on it |
 //! | how long a claim lasts | 8 | 0 if there is none |
+//! | further numbers | 8 each | For a ban: `forget_after`, and its lengths |
+//!
+//! | Amounts | Bytes | Hold |
+//! |---|---|---|
+//! | cost, ahead | 8 each | |
 //! | the action's numbers | 3 × 8 | A snapshot; or to settle, the estimate and 1 to leave a mark. Without a snapshot the third is the stamp |
-//! | further numbers | 8 each | For a calendar: this window's start, its end, and the next one's end. For a ban: `forget_after`, and its lengths |
+//! | boundaries | 3 × 8 | For a calendar: this window's start, its end, and the next one's end. Otherwise 0 |
 //!
 //! | Charge | Bytes | Holds |
 //! |---|---|---|
-//! | counter, terms | 2 each | Their indices, from 1 |
+//! | counter, terms, amounts | 2 each | Their indices, from 1 |
 //! | ending | 1 | An [`Ending`] |
 //!
 //! | Reply | Bytes | Holds |
@@ -34,20 +40,20 @@
 //! | exceptions | 3 for each charge that was not spent | Its index from 0, and 1 if it fit |
 
 use bytes::{Buf, BufMut};
+use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 use redis::Value;
-use smallvec::SmallVec;
 
 use super::keyspace::Keyspace;
 use super::script;
 use super::server_clock::Time;
-use crate::algorithm::{Action, Limit, Snapshot, Stamp};
+use crate::algorithm::{Action, Calendar, Limit, Snapshot, Stamp, Terms};
 use crate::model::clock::Micros;
 use crate::store::{Charge, CounterKey, DecidedBy, Reading, Readings};
 
 /// How many of the latest distinct terms a charge is compared with before its own are sent.
 const TERMS_LOOKBACK: usize = 8;
-const CHARGE_BYTES: usize = 5;
+const CHARGE_BYTES: usize = 7;
 
 /// What a charge is the last of.
 enum Ending {
@@ -70,10 +76,11 @@ fn action_number(action: Action) -> u8 {
 }
 
 pub(super) struct Batch {
-    keys: IndexSet<CounterKey, foldhash::fast::RandomState>,
+    keys: IndexSet<CounterKey, RandomState>,
     dictated_time: String,
     terms: Vec<u8>,
     charges: Vec<u8>,
+    amounts: Vec<u8>,
     claims: Vec<u8>,
 }
 
@@ -91,9 +98,11 @@ impl Batch {
             dictated_time,
             terms: Vec::new(),
             charges: Vec::with_capacity(CHARGE_BYTES * requests.len()),
+            amounts: Vec::new(),
             claims: Vec::new(),
         };
         let mut distinct_terms = Vec::new();
+        let mut distinct_amounts = IndexSet::default();
         for request in requests {
             for (index, charge) in request.iter().enumerate() {
                 let ending = match request.get(index + 1) {
@@ -110,31 +119,50 @@ impl Batch {
                     let (claim, _) = batch.keys.insert_full(charge.key.claim(id));
                     put_index(&mut batch.claims, claim);
                 }
-                let terms = batch.index_of_terms(charge, &mut distinct_terms, now);
+                let terms = batch.index_of_terms(charge, &mut distinct_terms);
+                let amounts = batch.index_of_amounts(&charge.terms, &mut distinct_amounts, now);
                 put_index(&mut batch.charges, counter);
                 put_index(&mut batch.charges, terms);
+                put_index(&mut batch.charges, amounts);
                 batch.charges.put_u8(ending as u8);
             }
         }
         batch
     }
 
-    /// Packs the charge's terms, unless one of the latest in `packed` has the same.
-    fn index_of_terms<'a>(
-        &mut self,
-        charge: &'a Charge,
-        packed: &mut Vec<&'a Charge>,
-        now: Micros,
-    ) -> usize {
-        let is_same = |index: &usize| {
-            packed[*index].role == charge.role && packed[*index].terms == charge.terms
-        };
+    /// Packs the charge's terms, unless one of the latest in `packed` differs only in its amounts.
+    fn index_of_terms<'a>(&mut self, charge: &'a Charge, packed: &mut Vec<&'a Charge>) -> usize {
+        let is_same = |index: &usize| have_the_same_terms(packed[*index], charge);
         if let Some(index) = (0..packed.len()).rev().take(TERMS_LOOKBACK).find(is_same) {
             return index;
         }
-        put_terms(&mut self.terms, charge, now);
+        put_terms(&mut self.terms, charge);
         packed.push(charge);
         packed.len() - 1
+    }
+
+    fn index_of_amounts<'a>(
+        &mut self,
+        terms: &'a Terms,
+        packed: &mut IndexSet<Amounts<'a>, RandomState>,
+        now: Micros,
+    ) -> usize {
+        let amounts = Amounts::of(terms);
+        // Most batches have only one, and this spares them the hashing.
+        if packed.last() == Some(&amounts) {
+            return packed.len() - 1;
+        }
+        let (index, is_new) = packed.insert_full(amounts);
+        if is_new {
+            let boundary = |ahead| {
+                amounts
+                    .calendar
+                    .map_or(0, |calendar| calendar.boundary(now, ahead))
+            };
+            put_numbers(&mut self.amounts, &amounts.numbers);
+            put_numbers(&mut self.amounts, &[0, 1, 2].map(boundary));
+        }
+        index
     }
 
     /// `with_source` is for a server that does not know the script yet.
@@ -144,9 +172,12 @@ impl Batch {
         } else {
             ("EVALSHA", script::SHA.as_str())
         };
-        let bytes =
-            script.len() + 64 * (self.keys.len() + 1) + self.terms.len() + self.charges.len();
-        let mut command = redis::Cmd::with_capacity(self.keys.len() + 7, bytes + self.claims.len());
+        let bytes = script.len()
+            + 64 * (self.keys.len() + 1)
+            + self.terms.len()
+            + self.charges.len()
+            + self.amounts.len();
+        let mut command = redis::Cmd::with_capacity(self.keys.len() + 8, bytes + self.claims.len());
         command.arg(verb).arg(script).arg(self.keys.len());
         for key in &self.keys {
             command.arg(&keyspace.name(*key)[..]);
@@ -154,7 +185,8 @@ impl Batch {
         command
             .arg(&self.dictated_time)
             .arg(&self.terms[..])
-            .arg(&self.charges[..]);
+            .arg(&self.charges[..])
+            .arg(&self.amounts[..]);
         if !self.claims.is_empty() {
             command.arg(&self.claims[..]);
         }
@@ -173,9 +205,42 @@ fn put_numbers(out: &mut Vec<u8>, numbers: &[u64]) {
     }
 }
 
-fn put_terms(out: &mut Vec<u8>, Charge { terms, role, .. }: &Charge, now: Micros) {
+/// Whether [`put_terms`] would write the same for both.
+fn have_the_same_terms(left: &Charge, right: &Charge) -> bool {
+    let numbers = |Charge { terms, role, .. }: &Charge| {
+        let Limit {
+            algorithm,
+            count,
+            capacity,
+            period,
+            ..
+        } = terms.limit;
+        let flags = (
+            algorithm,
+            action_number(terms.action),
+            *role,
+            terms.asked,
+            terms.always,
+        );
+        (
+            flags,
+            count,
+            capacity,
+            period,
+            longest_delay(terms),
+            terms.claim_lasts,
+        )
+    };
+    numbers(left) == numbers(right) && left.terms.limit.ban_times == right.terms.limit.ban_times
+}
+
+fn longest_delay(terms: &Terms) -> Option<Micros> {
+    terms.max_delay.filter(|_| terms.takes_a_turn())
+}
+
+fn put_terms(out: &mut Vec<u8>, Charge { terms, role, .. }: &Charge) {
     let limit = &terms.limit;
-    let further = further_numbers(limit, now);
+    let further = further_numbers(limit);
     out.put_slice(&[
         limit.algorithm as u8,
         action_number(terms.action),
@@ -192,35 +257,45 @@ fn put_terms(out: &mut Vec<u8>, Charge { terms, role, .. }: &Charge, now: Micros
             limit.period.micros(),
         ],
     );
-    put_numbers(out, &[terms.cost, terms.ahead]);
-    let max_delay = terms.max_delay.filter(|_| terms.takes_a_turn());
-    out.put_f64_le(max_delay.map_or(-1.0, |delay| delay as f64));
+    out.put_f64_le(longest_delay(terms).map_or(-1.0, |delay| delay as f64));
     put_numbers(out, &[terms.claim_lasts]);
-    let of_action = match terms.action {
-        Action::Spend | Action::Refund | Action::Strike | Action::Realign => [0, 0, Stamp::NOW.0],
-        Action::Record(Stamp(stamp)) => [0, 0, stamp],
-        Action::GiveBack(Snapshot(numbers)) | Action::Merge(Snapshot(numbers)) => numbers,
-        Action::Settle {
-            estimate,
-            leaves_a_mark,
-            stamp,
-            ..
-        } => [estimate, leaves_a_mark.into(), stamp.0],
-    };
-    put_numbers(out, &of_action);
     put_numbers(out, &further);
 }
 
-fn further_numbers(limit: &Limit, now: Micros) -> SmallVec<[u64; 4]> {
-    let mut numbers = SmallVec::new();
-    if let Some(calendar) = &limit.calendar {
-        numbers.extend([0, 1, 2].map(|windows_ahead| calendar.boundary(now, windows_ahead)));
+fn further_numbers(limit: &Limit) -> Vec<u64> {
+    let Some(times) = &limit.ban_times else {
+        return Vec::new();
+    };
+    let periods = [&times.forget_after].into_iter().chain(&times.lengths);
+    periods.map(|period| period.micros()).collect()
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Amounts<'a> {
+    numbers: [u64; 5],
+    calendar: Option<&'a Calendar>,
+}
+
+impl<'a> Amounts<'a> {
+    fn of(terms: &'a Terms) -> Self {
+        let [first, second, third] = match terms.action {
+            Action::Spend | Action::Refund | Action::Strike | Action::Realign => {
+                [0, 0, Stamp::NOW.0]
+            }
+            Action::Record(Stamp(stamp)) => [0, 0, stamp],
+            Action::GiveBack(Snapshot(numbers)) | Action::Merge(Snapshot(numbers)) => numbers,
+            Action::Settle {
+                estimate,
+                leaves_a_mark,
+                stamp,
+                ..
+            } => [estimate, leaves_a_mark.into(), stamp.0],
+        };
+        Self {
+            numbers: [terms.cost, terms.ahead, first, second, third],
+            calendar: terms.limit.calendar.as_ref(),
+        }
     }
-    if let Some(times) = &limit.ban_times {
-        numbers.push(times.forget_after.micros());
-        numbers.extend(times.lengths.iter().map(|length| length.micros()));
-    }
-    numbers
 }
 
 pub(super) struct BatchReply<'a> {

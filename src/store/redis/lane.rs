@@ -28,6 +28,8 @@ use crate::store::Charges;
 
 /// This bounds how long one script call keeps Redis from its other clients.
 const CHARGES_PER_ROUND: usize = 256;
+/// A round of up to so many requests is never split.
+const LEAST_SPLIT: usize = 32;
 const ROUNDS_IN_FLIGHT: u32 = 2;
 /// An idle connection is exercised this often, so that neither Redis nor a firewall drops it, and a
 /// dead one is found early.
@@ -162,6 +164,8 @@ struct Traffic {
     /// The same ticks, the oldest first.
     started: VecDeque<u64>,
     tick: u64,
+    /// How many requests the latest round had.
+    latest_size: usize,
 }
 
 impl Traffic {
@@ -172,6 +176,7 @@ impl Traffic {
             rounds: FuturesUnordered::new(),
             started: VecDeque::new(),
             tick: 0,
+            latest_size: 0,
         }
     }
 
@@ -222,8 +227,8 @@ impl Traffic {
         Ticket::answer_all(withdrawn, &Reply::NotRun);
         while !self.waiting.is_empty() && self.rounds.len() < ROUNDS_IN_FLIGHT as usize {
             let end = match end_of_full_round(&self.waiting) {
+                full if self.rounds.is_empty() => self.even_share().min(full.unwrap_or(usize::MAX)),
                 Some(end) => end,
-                None if self.rounds.is_empty() => self.waiting.len(),
                 None => return,
             };
             let tickets = self.waiting.drain(..end).collect();
@@ -231,7 +236,17 @@ impl Traffic {
         }
     }
 
+    /// How many of the waiting requests to send, so that rounds are of about one size.
+    ///
+    /// Otherwise clients that wait for their answers fall into step, with nearly all their calls in one
+    /// round. Redis and this thread would then take turns, each idle while the other works.
+    fn even_share(&self) -> usize {
+        let half = (self.waiting.len() + self.latest_size) / 2;
+        self.waiting.len().min(half.max(LEAST_SPLIT))
+    }
+
     fn start_round(&mut self, tickets: Vec<Ticket>) {
+        self.latest_size = tickets.len();
         let link = self.link.clone();
         let started = self.tick;
         self.started.push_back(started);

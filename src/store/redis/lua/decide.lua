@@ -8,15 +8,16 @@ local reply, replied = { pack('<d', now), false, false }, 1
 -- These are made when they are first needed.
 local exceptions, record, record_claim
 
--- What the first pass over a request leaves for the second. It is one flat table with seven slots
+-- What the first pass over a request leaves for the second. It is one flat table with eight slots
 -- for each charge, since a table for each would cost more than its decision:
 --   1, 2  the counter's index, and the terms
 --   3     whether the charge fits
 --   4     the value that it was judged by
 --   5, 6  in the usual case, the value with the cost added, and when that will hold nothing
 --   7     whether all the charges of its group fit
-local SLOTS = 7
-local in_hand = { false, false, false, false, false, false, false }
+--   8     the index of its amounts
+local SLOTS = 8
+local in_hand = { false, false, false, false, false, false, false, false }
 
 local charges, position = ARGV[3], 1
 local last_position = #charges
@@ -26,11 +27,15 @@ while position <= last_position do
   local group_has_room, enforced_is_full = true, false
   local has_quota, some_quota_has_room = false, false
   repeat
-    local counter_low, counter_high, terms_low, terms_high, ending = byte(charges, position, position + 4)
-    position = position + 5
+    local counter_low, counter_high, terms_low, terms_high, amounts_low, amounts_high, ending =
+      byte(charges, position, position + 6)
+    position = position + 7
     local counter = counter_low + 256 * counter_high
     local terms = all_terms[terms_low + 256 * terms_high]
-    local algorithm = terms.algorithm
+    local algorithm, amounts = terms.algorithm, amounts_low + 256 * amounts_high
+    if terms.amounts ~= amounts then
+      take_amounts(terms, amounts)
+    end
 
     -- Every value is checked here before anything else reads it. A function for that would cost a
     -- twentieth of the decision.
@@ -71,10 +76,17 @@ while position <= last_position do
       spent_empty_at = algorithm.empty_at(terms, a, b, c)
     end
 
+    -- If that is all of the request, it is admitted whatever its role, and needs no second pass.
+    if spent_value and top == 0 and ending == ENDS_REQUEST then
+      replied = replied + 1
+      stored[counter], empty_at[counter], reply[replied] = spent_value, spent_empty_at, spent_value
+      break
+    end
+
     in_hand[top + 1], in_hand[top + 2] = counter, terms
     in_hand[top + 3], in_hand[top + 4] = fits, value
     in_hand[top + 5], in_hand[top + 6] = spent_value, spent_empty_at
-    in_hand[top + 7] = true
+    in_hand[top + 7], in_hand[top + 8] = true, amounts
     top = top + SLOTS
 
     group_has_room = group_has_room and fits
@@ -107,6 +119,9 @@ while position <= last_position do
     else
       record = record or load_record()
       local charge_index, terms, fits = replied - 2, in_hand[at + 2], in_hand[at + 3]
+      if terms.amounts ~= in_hand[at + 8] then
+        take_amounts(terms, in_hand[at + 8])
+      end
       if terms.claim_lasts then
         record_claim = record_claim or load_claims(record)
         reply[replied], spent = record_claim(terms, counter, spent, fits)

@@ -5,10 +5,12 @@ local function load_fixed_window()
       return count, 0, ends, count
     end
     -- The service passes the calendar's boundaries around what it believes the time to be.
-    local boundaries = terms.further
-    for index = 1, boundaries and 3 or 0 do
-      if boundaries[index] > now then
-        return 0, 0, boundaries[index], 0
+    for before_end = 24, 8, -8 do
+      local boundary = unpack_from('<d', ARGV[4], 1 + terms.amounts * AMOUNTS_BYTES - before_end)
+      if boundary > now then
+        return 0, 0, boundary, 0
+      elseif boundary == 0 then
+        break
       end
     end
     return 0, 0, now - now % terms.period + terms.period, 0

@@ -16,7 +16,7 @@
 local call, pack, unpack_from, byte = redis.call, struct.pack, struct.unpack, string.byte
 
 local SPEND, GIVE_BACK, RECORD, SETTLE, STRIKE, MERGE, REALIGN = 0, 2, 3, 4, 5, 6, 7
-local COUNTER_BYTES = 24
+local COUNTER_BYTES, AMOUNTS_BYTES = 24, 64
 -- A double holds every whole number below this.
 local EXACT = 2 ^ 53
 

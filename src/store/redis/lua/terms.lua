@@ -1,4 +1,4 @@
--- Unpacks the distinct terms of this call. batch.rs has their layout.
+-- Unpacks the distinct terms of this call. batch.rs has their layout, and that of their amounts.
 
 local GCRA, TOKEN_BUCKET, LEAKY_BUCKET, FIXED_WINDOW, LOG, SLIDING_COUNTER, CONCURRENT, BAN = 1, 2, 3, 4, 5, 6, 7, 8
 
@@ -11,8 +11,7 @@ local before_settlement = false
 local packed, start = ARGV[2], 1
 while start <= #packed do
   local number, action, role, asked, always, further = byte(packed, start, start + 5)
-  local count, capacity, ceiling, period, cost, ahead, max_delay, claim_lasts, first, second, stamp, rest =
-    unpack_from('<ddddddddddd', packed, start + 6)
+  local count, capacity, ceiling, period, max_delay, claim_lasts, rest = unpack_from('<dddddd', packed, start + 6)
   start = rest + 8 * further
 
   local algorithm = algorithms[number]
@@ -35,18 +34,12 @@ while start <= #packed do
     algorithms[number] = algorithm
   end
 
-  local adds = action == SPEND or action == RECORD
-  local is_plain = adds and cost > 0 and claim_lasts == 0 and not algorithm.is_log
-  local may_stay = capacity - ahead - (cost > 0 and cost or 1)
   local terms = {
     algorithm = algorithm, action = action, role = role,
-    asked = asked == 1, always = always == 1,
-    count = count, ceiling = ceiling, period = period,
-    cost = cost, ahead = ahead, stamp = stamp, adds = adds,
-    -- The terms fit while the counter holds no more than this.
-    may_hold = (action == SPEND or action == STRIKE) and may_stay or math.huge,
-    -- Up to this level, the whole cost is added to the first of the counter's numbers.
-    adds_whole_up_to = is_plain and ceiling - cost or -1,
+    asked = asked == 1, always = always == 1, adds = action == SPEND or action == RECORD,
+    count = count, capacity = capacity, ceiling = ceiling, period = period,
+    -- `take_amounts` fills these in.
+    amounts = 0, cost = 0, ahead = 0, stamp = 0, may_hold = 0, adds_whole_up_to = 0,
   }
   -- Few terms have these, so they are left out of the table until they are needed.
   if max_delay >= 0 then
@@ -61,13 +54,8 @@ while start <= #packed do
       terms.further[index], rest = unpack_from('<d', packed, rest)
     end
   end
-  if action == GIVE_BACK or action == MERGE then
-    terms.charged = { first, second, stamp }
-  elseif action == SETTLE then
-    terms.estimate, terms.leaves_a_mark = first, second == 1
-  end
   if algorithm.is_log then
-    terms.total, terms.may_stay = terms.asked and 1 or 2, math.max(0, may_stay)
+    terms.total = terms.asked and 1 or 2
   end
   if action == RECORD and not before_settlement then
     before_settlement = {}
@@ -76,4 +64,25 @@ while start <= #packed do
     end
   end
   all_terms[#all_terms + 1] = terms
+end
+
+-- Gives the terms the amounts with this index. A table for each cost would take four times as long.
+local function take_amounts(terms, index)
+  local cost, ahead, first, second, stamp = unpack_from('<ddddd', ARGV[4], 1 + (index - 1) * AMOUNTS_BYTES)
+  local action, is_log = terms.action, terms.algorithm.is_log
+  local may_stay = terms.capacity - ahead - (cost > 0 and cost or 1)
+  local is_plain = terms.adds and cost > 0 and not terms.claim_lasts and not is_log
+  terms.amounts, terms.cost, terms.ahead, terms.stamp = index, cost, ahead, stamp
+  -- The terms fit while the counter holds no more than this.
+  terms.may_hold = (action == SPEND or action == STRIKE) and may_stay or math.huge
+  -- Up to this level, the whole cost is added to the first of the counter's numbers.
+  terms.adds_whole_up_to = is_plain and terms.ceiling - cost or -1
+  if action == GIVE_BACK or action == MERGE then
+    terms.charged = { first, second, stamp }
+  elseif action == SETTLE then
+    terms.estimate, terms.leaves_a_mark = first, second == 1
+  end
+  if is_log then
+    terms.may_stay = math.max(0, may_stay)
+  end
 end
