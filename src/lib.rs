@@ -23,6 +23,8 @@ pub mod net;
 
 pub mod simulator;
 
+mod connect;
+
 pub mod limiter;
 
 pub mod grants;

@@ -7,9 +7,11 @@ mod support;
 
 mod flood;
 mod grants;
+mod h2load;
 mod outages;
 mod peer;
 mod policies;
+mod proxies;
 mod receipts;
 mod scaling;
 mod stage;
@@ -23,13 +25,14 @@ use self::stage::{Sample, Stage};
 
 type Section = fn(&Matrix);
 
-const SECTIONS: [(&str, Section); 13] = [
+const SECTIONS: [(&str, Section); 14] = [
     ("peer", peer::compare),
     ("algorithms", scaling::algorithms),
     ("receipts", receipts::receipts),
     ("grants", grants::grants),
     ("stores", scaling::stores),
     ("interfaces", scaling::interfaces),
+    ("proxies", proxies::proxies),
     ("shapes", scaling::shapes),
     ("callers", scaling::callers),
     ("rules", scaling::rules),

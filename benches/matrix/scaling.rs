@@ -1,6 +1,5 @@
 //! Speed as one thing at a time is varied.
 
-use std::process::Command;
 use std::time::Instant;
 
 use penstock::algorithm::Algorithm;
@@ -8,9 +7,9 @@ use penstock::algorithm::Algorithm;
 use crate::policies::{ROOMY, RuleKind, of_algorithm, with_user_limit};
 use crate::stage::{Stage, Store};
 use crate::support::{Envoy, Pki, run};
-use crate::{Matrix, SPEED_COLUMNS, descriptors, median, rounded, row, table};
+use crate::{Matrix, SPEED_COLUMNS, descriptors, h2load, median, rounded, row, table};
 
-const BOTH: [(&str, Store); 2] = [("Memory", Store::Memory), ("Redis", Store::Redis)];
+pub const BOTH: [(&str, Store); 2] = [("Memory", Store::Memory), ("Redis", Store::Redis)];
 
 fn roomy(store: Store, settings: &[(&str, &str)]) -> Stage {
     Stage::penstock(store, &with_user_limit(ROOMY), settings)
@@ -120,39 +119,12 @@ fn through_envoy(matrix: &Matrix, store: Option<Store>) -> [String; 4] {
     };
     let edit = |config: String| config.replace("domain: shop", &format!("domain: shop{switch}"));
     let envoy = runtime.block_on(Envoy::deployed(&[&stage.replicas[0].grpc], edit));
-    let rate = |_| {
-        let mut h2load = Command::new("h2load");
-        h2load.args([
-            "-c",
-            "4",
-            "-m",
-            "16",
-            "-H",
-            "x-api-key: key",
-            "-D",
-            &matrix.seconds.to_string(),
-        ]);
-        let report = String::from_utf8(
-            h2load
-                .arg(format!("http://127.0.0.1:{}/", envoy.port))
-                .output()
-                .unwrap()
-                .stdout,
-        )
-        .unwrap();
-        assert!(report.contains(" 0 4xx, 0 5xx"), "{report}");
-        report
-            .split(" req/s")
-            .next()
-            .unwrap()
-            .rsplit(' ')
-            .next()
-            .unwrap()
-            .parse()
-            .unwrap()
-    };
+    let load = format!(
+        "-c 4 -m 16 -H x-api-key:key http://127.0.0.1:{}/",
+        envoy.port
+    );
     [
-        rounded(median((0..matrix.runs).map(rate))),
+        rounded(h2load::rate(matrix, &load)),
         String::new(),
         String::new(),
         String::new(),

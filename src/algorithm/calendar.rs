@@ -1,7 +1,9 @@
 //! Windows that follow the calendar.
 
+use std::cell::RefCell;
 use std::hash::{Hash, Hasher};
 
+use foldhash::HashMap;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp};
@@ -56,6 +58,23 @@ impl Calendar {
 
     pub(crate) fn zone_name(&self) -> &str {
         self.zone.iana_name().unwrap_or("UTC")
+    }
+
+    /// The start of the window that holds `now`, its end, and the next one's end.
+    ///
+    /// Working them out costs a tenth of a decision, so each thread remembers the latest of each calendar.
+    pub(crate) fn boundaries(&self, now: Micros) -> [Micros; 3] {
+        thread_local! {
+            static KNOWN: RefCell<HashMap<Calendar, [Micros; 3]>> = RefCell::default();
+        }
+        KNOWN.with_borrow_mut(|known| match known.get(self) {
+            Some(boundaries @ [start, end, _]) if (*start..*end).contains(&now) => *boundaries,
+            _ => {
+                let boundaries = [0, 1, 2].map(|ahead| self.boundary(now, ahead));
+                known.insert(self.clone(), boundaries);
+                boundaries
+            }
+        })
     }
 
     /// The start of the window that holds `now` for 0, its end for 1, the next one's end for 2.

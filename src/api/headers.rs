@@ -6,8 +6,12 @@ use indexmap::IndexMap;
 use serde::Serialize;
 
 use super::settings::{HeaderStyle, RequestHeaders, ResponseSettings};
+use crate::algorithm::Unit;
 use crate::limiter::{Standing, Verdict};
 use crate::model::clock::{Micros, whole_seconds};
+
+const RETRY_AFTER: &str = "Retry-After";
+const IETF_NAMES: [&str; 2] = ["RateLimit-Policy", "RateLimit"];
 
 /// Its texts are short enough to need no allocation, of which a response would otherwise make six.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize)]
@@ -23,6 +27,24 @@ impl Header {
             value: value.to_compact_string(),
         }
     }
+}
+
+/// The names of all headers that a caller can get, but for those that limits name.
+pub(crate) fn header_names(settings: &ResponseSettings) -> Vec<String> {
+    let mut names = match settings.headers {
+        HeaderStyle::Separate => separate_names(settings).map(String::clone).into(),
+        HeaderStyle::Ietf => IETF_NAMES.map(str::to_owned).into(),
+        HeaderStyle::None => Vec::new(),
+    };
+    if settings.per_unit_headers {
+        names.extend(
+            Unit::ALL
+                .iter()
+                .flat_map(|unit| per_unit_names(unit.name())),
+        );
+    }
+    names.push(RETRY_AFTER.to_owned());
+    names
 }
 
 /// The headers for the caller.
@@ -79,14 +101,7 @@ fn by_settings(headline: &Standing, verdict: &Verdict, settings: &ResponseSettin
     };
     match settings.headers {
         HeaderStyle::None => return headers,
-        HeaderStyle::Separate => {
-            let names = [
-                &settings.limit_header,
-                &settings.remaining_header,
-                &settings.reset_header,
-            ];
-            headers.extend(separate(headline, names));
-        }
+        HeaderStyle::Separate => headers.extend(separate(headline, separate_names(settings))),
         HeaderStyle::Ietf => headers.extend(ietf(headline, verdict)),
     }
     if settings.retry_after && !verdict.is_allowed() {
@@ -96,7 +111,7 @@ fn by_settings(headline: &Standing, verdict: &Verdict, settings: &ResponseSettin
 }
 
 fn retry_after(wait: Micros) -> Header {
-    Header::new("Retry-After", whole_seconds(wait))
+    Header::new(RETRY_AFTER, whole_seconds(wait))
 }
 
 /// The headers for the back end.
@@ -109,6 +124,14 @@ pub(super) fn request_headers(verdict: &Verdict, settings: &RequestHeaders) -> V
         .into(),
         None => Vec::new(),
     }
+}
+
+fn separate_names(settings: &ResponseSettings) -> [&String; 3] {
+    [
+        &settings.limit_header,
+        &settings.remaining_header,
+        &settings.reset_header,
+    ]
 }
 
 fn separate(standing: &Standing, names: [&String; 3]) -> [Header; 3] {
@@ -161,9 +184,10 @@ fn ietf(headline: &Standing, verdict: &Verdict) -> [Header; 2] {
             whole_seconds(standing.reset_after)
         )
     });
+    let [of_policies, of_standings] = IETF_NAMES;
     [
-        Header::new("RateLimit-Policy", policies),
-        Header::new("RateLimit", standings),
+        Header::new(of_policies, policies),
+        Header::new(of_standings, standings),
     ]
 }
 
@@ -191,13 +215,21 @@ fn per_unit(verdict: &Verdict) -> Vec<Header> {
         }
     }
     let pair = |(unit, standing): (&str, &Standing)| {
-        let units = format!("{}{}s", unit[..1].to_uppercase(), &unit[1..]);
+        let [limit, remaining] = per_unit_names(unit);
         [
-            Header::new(format!("RateLimit-Limit-{units}"), standing.limit.capacity),
-            Header::new(format!("RateLimit-Remaining-{units}"), standing.remaining),
+            Header::new(limit, standing.limit.capacity),
+            Header::new(remaining, standing.remaining),
         ]
     };
     by_unit.into_iter().flat_map(pair).collect()
+}
+
+fn per_unit_names(unit: &str) -> [String; 2] {
+    let units = format!("{}{}s", unit[..1].to_uppercase(), &unit[1..]);
+    [
+        format!("RateLimit-Limit-{units}"),
+        format!("RateLimit-Remaining-{units}"),
+    ]
 }
 
 /// The inside of a structured-field string, which is printable ASCII.

@@ -150,6 +150,7 @@ impl Explain {
     pub(super) fn run(self) -> Result<ExitCode> {
         let policy = self.policy.load()?.into_result()?;
         let request = Request::new(&self.subject.caller.domain, [self.subject.descriptor()]);
+        let request = request.respelled(&policy);
         let plan = Plan::new(&policy, &request);
         let matched = plan.matches.first();
         let nodes: Vec<_> = matched

@@ -1,4 +1,9 @@
 domain: demo
+# Where a proxy finds each value in a request.
+keys:
+  user: {from: "header:x-user", secret: false}
+  api_key: {from: "header:x-api-key"}
+  login: {from: "header:x-login"}
 descriptors:
   # Each user may send 3 requests at once, and then one every 6 seconds.
   - key: user

@@ -5,7 +5,9 @@ mod arguments;
 mod ask;
 mod bench;
 mod check;
+mod connect;
 mod descriptor;
+mod destination;
 mod entrypoint;
 mod output;
 mod serve;
@@ -43,6 +45,7 @@ enum Command {
     Serve(serve::Serve),
     Check(check::Check),
     Explain(check::Explain),
+    Connect(connect::Connect),
     Ask(ask::Ask),
     Inspect(admin::Inspect),
     Reset(admin::Reset),
@@ -105,6 +108,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Serve(serve) => serve.run(),
         Command::Check(check) => check.run(),
         Command::Explain(explain) => explain.run(),
+        Command::Connect(connect) => connect.run(),
         Command::Ask(ask) => ask.run(),
         Command::Inspect(inspect) => inspect.run(),
         Command::Reset(reset) => reset.run(),

@@ -160,7 +160,6 @@ fn welcome(
         grpc, http, admin, ..
     }: &Addresses,
 ) -> String {
-    let body = r#"{"domain":"demo","descriptors":[{"entries":[{"key":"user","value":"alice"}]}]}"#;
     format!(
         "
 Penstock is running with this policy:
@@ -172,7 +171,7 @@ Penstock is running with this policy:
 
 Run this four times. You get 200 three times, and then 429:
 
-  curl -i http://{http}/json -d '{body}'
+  curl -i http://{http}/check/demo -H 'x-user: alice'
 "
     )
 }

@@ -141,11 +141,15 @@ impl Settings {
 /// Loads a policy as a service with this settings file and this environment would.
 pub(super) fn load_policy(file: Option<&Path>, policy: &Path) -> Result<Loaded> {
     let (settings, _) = Settings::default().load(file, &environment())?;
+    Ok(policy_under(&settings, policy))
+}
+
+pub(super) fn policy_under(settings: &Settings, policy: &Path) -> Loaded {
     let source = Source {
         path: policy.to_owned(),
         selection: settings.service.policy.read,
     };
-    Ok(Policy::load(&source, &settings.defaults))
+    Policy::load(&source, &settings.defaults)
 }
 
 /// The process's variables, less those that are not text.

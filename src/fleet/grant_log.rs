@@ -25,6 +25,7 @@ const WITNESS: &str = "grants1:read";
 const COMPACTING: &str = "grants1:compacting";
 
 const PIECES_PER_READ: usize = 8;
+const LARGE_READ_BYTES: usize = 10 << 20;
 const WAIT_FOR_A_WITNESS: Duration = Duration::from_secs(1);
 /// A batch that is still unfinished after so long has lost its writer.
 const LONGEST_BATCH: Duration = Duration::from_secs(600);
@@ -139,6 +140,7 @@ impl GrantLog {
     /// Returns whether there was anything new.
     async fn read_to_the_end(&mut self) -> Result<bool, Unavailable> {
         let mut has_read = false;
+        let bytes_before = self.bytes_read;
         loop {
             let known = usize::from(self.position.is_some());
             let start = self.position.as_ref().map_or(0, |(index, _)| *index);
@@ -158,6 +160,10 @@ impl GrantLog {
             if elements.len() < 2 {
                 self.unfinished
                     .retain(|_, (began, _)| began.elapsed() < LONGEST_BATCH);
+                if self.bytes_read > bytes_before + LARGE_READ_BYTES {
+                    // Otherwise the allocator keeps what the growing table has left behind.
+                    mimalloc::collect(true);
+                }
                 return Ok(has_read);
             }
             let mut index = start + known + 1;

@@ -112,7 +112,7 @@ impl Caller {
         let domain = policy.domain(self.domain.as_bytes());
         // A key may have become secret since the caller was stored.
         let is_open =
-            move |key: &str| domain.is_some_and(|domain| !domain.is_secret(key.as_bytes()));
+            move |key: &str| domain.is_some_and(|domain| !domain.keys.is_secret(key.as_bytes()));
         self.parts.iter().map(move |part| {
             let value = match &part.value {
                 _ if part.is_shared => "(shared)".to_owned(),
@@ -166,7 +166,7 @@ impl Part {
         let is_shared = matches!(counted, Counted::Shared(_));
         Self {
             key: printable(&entry.key, MOST_CHARACTERS),
-            value: (!is_shared && !domain.is_secret(&entry.key)).then(value),
+            value: (!is_shared && !domain.keys.is_secret(&entry.key)).then(value),
             prefix: range.map(|range| range.prefix_len().into()),
             is_ipv6: range.is_some_and(|range| range.addr().is_ipv6()),
             is_shared,

@@ -49,6 +49,7 @@ impl Who {
                 "a caller has 1 to {MOST_ENTRIES} entries, each a key and a value"
             ));
         }
+        let entries = &domain.keys.respell_all(entries);
         let path = policy.walk(domain, entries);
         let node = path.end().filter(|node| node.has_limits() && !node.exempt);
         let counted = match node {

@@ -90,7 +90,8 @@ impl Limiter {
             return Err(Undecided::NoPolicy);
         }
 
-        let mut plan = self.plan(&in_force.policy, request);
+        let request = request.respelled(&in_force.policy);
+        let mut plan = self.plan(&in_force.policy, &request);
         plan.excuse_unenforced(settings.shadow_mode);
         let _seat = self.allow_hold(&mut plan, patience);
         let readings = self.store.decide(&plan.charges, deadline).await;
@@ -211,7 +212,8 @@ impl Limiter {
             Box::pin(self.settling().take_receipts(request, Instant::now())).await;
         }
         let in_force = self.engine.in_force.load();
-        let mut plan = self.plan(&in_force.policy, request);
+        let request = request.respelled(&in_force.policy);
+        let mut plan = self.plan(&in_force.policy, &request);
         if plan.charges.iter().any(|charge| charge.terms.must_record()) {
             plan.keep_only_what_must_be_recorded();
             // With no time left they go on their tabs, which costs Redis least.

@@ -17,6 +17,7 @@ use crate::store::{Charge, Reading};
 
 /// Stands for a block, where otherwise a rule's label would.
 pub(crate) const BLOCKED: &str = "(blocked)";
+const UNCLEAR_PATH: &str = "(unclear path)";
 
 /// A plan with a reading for each charge. A client gets its verdict; metrics and replays count its
 /// charges.
@@ -72,7 +73,7 @@ impl<'a, 'p> Decision<'a, 'p> {
         let charges = plan.charges.iter().zip(readings);
         let mut admission =
             Admission::of(charges.map(|(charge, reading)| charge.vote(reading.fits)));
-        admission.admitted &= plan.block().is_none();
+        admission.admitted &= !plan.is_barred();
         Self {
             plan,
             readings,
@@ -187,12 +188,9 @@ impl<'a, 'p> Decision<'a, 'p> {
             verdict.delay = self.delay();
             verdict.receipts = self.receipts();
         } else if let Some(block) = self.plan.block() {
-            verdict.statuses[block.descriptor] = Status::Blocked;
-            verdict.refusal = Some(Refusal {
-                rule: BLOCKED.to_owned(),
-                retry_after: block.lasts,
-            });
-            verdict.shadow_refused_by = self.shadow_mode.then(|| BLOCKED.to_owned());
+            self.bar(&mut verdict, block.descriptor, BLOCKED, block.lasts);
+        } else if let Some(descriptor) = self.plan.unclear {
+            self.bar(&mut verdict, descriptor, UNCLEAR_PATH, None);
         } else {
             self.refuse(&mut verdict);
         }
@@ -279,6 +277,22 @@ impl<'a, 'p> Decision<'a, 'p> {
             descriptor: self.plan.origins[index].descriptor,
             standing: self.standing(index)?,
         })
+    }
+
+    /// Refuses for a reason that is no limit.
+    fn bar(
+        &self,
+        verdict: &mut Verdict,
+        descriptor: usize,
+        label: &str,
+        retry_after: Option<Micros>,
+    ) {
+        verdict.statuses[descriptor] = Status::Blocked;
+        verdict.refusal = Some(Refusal {
+            rule: label.to_owned(),
+            retry_after,
+        });
+        verdict.shadow_refused_by = self.shadow_mode.then(|| label.to_owned());
     }
 
     /// Names the limit that stands in the way longest, and the wait until the whole request passes.

@@ -89,8 +89,9 @@ impl Limiter {
                 grants.access_of(caller.id(), 0),
             ),
             Who::Entries { entries, .. } => {
+                let entries = subject.domain.keys.respell_all(entries);
                 let access = grants.access(&subject.domain.name, [&entries[..]].into_iter());
-                (entries.clone(), None, access.map(|access| *access))
+                (entries, None, access.map(|access| *access))
             }
         };
         let descriptor = Descriptor {

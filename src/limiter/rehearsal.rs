@@ -27,7 +27,8 @@ impl Rehearsal {
         now: Micros,
         read: impl FnOnce(&Decision) -> T,
     ) -> T {
-        let mut plan = Plan::new(policy, request);
+        let request = request.respelled(policy);
+        let mut plan = Plan::new(policy, &request);
         plan.drop_claims();
         let readings = self.store.decide_at(&plan.charges, now);
         read(&Decision::new(&plan, &readings, false))

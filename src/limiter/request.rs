@@ -1,9 +1,12 @@
 //! What a caller asks.
 
+use std::borrow::Cow;
+
 use bytes::Bytes;
 
 use crate::algorithm::{Period, Unit};
 use crate::model::Entry;
+use crate::policy::Policy;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Request {
@@ -22,6 +25,22 @@ impl Request {
         self.descriptors
             .iter()
             .any(|descriptor| descriptor.receipt().is_some())
+    }
+
+    /// With each path, host and method in its usual spelling, where the policy's `keys` say which they are.
+    pub(crate) fn respelled(&self, policy: &Policy) -> Cow<'_, Self> {
+        let mut request = Cow::Borrowed(self);
+        let Some(keys) = policy.respelling_keys(&self.domain) else {
+            return request;
+        };
+        for (index, descriptor) in self.descriptors.iter().enumerate() {
+            for (level, entry) in descriptor.entries.iter().enumerate() {
+                if let Some(usual) = keys.respell(entry) {
+                    request.to_mut().descriptors[index].entries[level].value = usual;
+                }
+            }
+        }
+        request
     }
 
     pub fn new(domain: &str, descriptors: impl IntoIterator<Item = Descriptor>) -> Self {

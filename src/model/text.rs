@@ -90,6 +90,12 @@ pub(crate) fn choices<'a>(written: &str, known: impl Iterator<Item = &'a str> + 
     }
 }
 
+/// Whether it is not empty, and has only ASCII letters, digits and this punctuation.
+pub(crate) fn is_made_of(text: &str, punctuation: &str) -> bool {
+    let is_plain = |letter: char| letter.is_ascii_alphanumeric() || punctuation.contains(letter);
+    !text.is_empty() && text.chars().all(is_plain)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

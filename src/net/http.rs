@@ -17,7 +17,10 @@ use tower::ServiceExt;
 use super::accept::{Connections, Handler};
 use super::listener::Stream;
 
-const MAX_HEAD_BYTES: usize = 64 << 10;
+/// These hold all that a proxy passes on of a caller's request. A call that is cut off could be
+/// taken for an outage, and its request let through.
+const MAX_HEAD_BYTES: usize = 128 << 10;
+const MAX_HEADERS: usize = 16_384;
 
 /// Gives each request to `answer`, until the client leaves or the server closes.
 pub(crate) async fn serve<F>(
@@ -34,6 +37,7 @@ where
         // well as slow ones.
         .header_read_timeout(connections.settings.idle_timeout)
         .max_buf_size(MAX_HEAD_BYTES)
+        .max_headers(MAX_HEADERS)
         .writev(false)
         .serve_connection(TokioIo::new(stream), service_fn(answer));
     let mut connection = pin!(connection);

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::sources::{Estimate, KeySource, TrueCost};
 use super::{Diagnostics, Position};
 use crate::algorithm::{Algorithm, MAX_COUNT, MAX_LOG_COUNT, Period, Unit};
 use crate::model::FailureMode;
@@ -113,6 +114,15 @@ pub struct Named<T> {
 pub struct KeySpec {
     /// With false, its values may appear whole in Redis, events and listings. The default is true.
     pub secret: Option<bool>,
+    /// Where its value is in a request: address, method, host, path, header:NAME, query:NAME, cookie:NAME or value:TEXT.
+    #[schemars(with = "Option<String>")]
+    pub from: Option<KeySource>,
+    /// What a descriptor with this key costs before the work: a number, or header:NAME.
+    #[schemars(with = "Option<String>", extend("type" = ["string", "integer"]))]
+    pub estimate: Option<Estimate>,
+    /// Where its cost is after the work: header:NAME, trailer:NAME, metadata:NAMESPACE:KEY or failure.
+    #[schemars(with = "Option<String>")]
+    pub true_cost: Option<TrueCost>,
 }
 
 /// Matches one entry of a descriptor.

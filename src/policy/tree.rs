@@ -3,11 +3,12 @@
 use std::fmt;
 use std::sync::OnceLock;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use indexmap::IndexMap;
 use ipnet::IpNet;
 use smallvec::SmallVec;
 
+use super::keys::Keys;
 use super::level::Level;
 use super::{Defaults, Position, Rule};
 use crate::model::text::printable;
@@ -24,6 +25,8 @@ pub struct Policy {
     pub(super) defaults: Defaults,
     pub(super) rule_count: usize,
     pub(super) version: String,
+    /// Whether any domain has keys whose values are respelled.
+    pub(super) respells: bool,
     /// It is made when it is first needed.
     pub(super) node_by_id: OnceLock<HashMap<u64, usize>>,
 }
@@ -36,16 +39,10 @@ pub struct Domain {
     pub(super) top: Level,
     /// The index of each plan's node.
     pub(super) plans: IndexMap<Box<str>, usize, foldhash::fast::RandomState>,
-    /// The keys that have `secret: false`.
-    pub(super) open_keys: HashSet<Box<[u8]>>,
+    pub(crate) keys: Keys,
 }
 
 impl Domain {
-    /// Whether this key's values must stay out of Redis, logs and events.
-    pub(crate) fn is_secret(&self, key: &[u8]) -> bool {
-        !self.open_keys.contains(key)
-    }
-
     pub(crate) fn plan_names(&self) -> impl Iterator<Item = &str> + Clone {
         self.plans.keys().map(|name| &**name)
     }
@@ -163,6 +160,14 @@ impl Policy {
             .map(|index| &self.domains[*index])
     }
 
+    /// The domain's keys, if the values of any are respelled. Most policies need no search for that.
+    pub(crate) fn respelling_keys(&self, domain: &[u8]) -> Option<&Keys> {
+        if !self.respells {
+            return None;
+        }
+        self.domain(domain).map(|domain| &domain.keys)
+    }
+
     /// In file order.
     pub fn nodes(&self) -> &[Node] {
         &self.nodes
@@ -173,6 +178,15 @@ impl Policy {
         self.nodes
             .iter()
             .flat_map(|node| node.rules.iter().map(move |rule| (node, rule)))
+    }
+
+    pub(crate) fn rules_of<'p>(
+        &'p self,
+        domain: &Domain,
+    ) -> impl Iterator<Item = &'p Rule> + use<'p> {
+        let index = domain.index;
+        let nodes = self.nodes.iter().filter(move |node| node.domain == index);
+        nodes.flat_map(|node| &node.rules)
     }
 
     pub(crate) fn plan(&self, domain: &Domain, name: &str) -> Option<&Node> {

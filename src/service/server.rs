@@ -13,9 +13,8 @@ use super::health::Health;
 use super::routes;
 use super::settings::{ServiceSettings, ShutdownSettings};
 use crate::admin;
-use crate::api::Decider;
 use crate::api::grpc::GrpcApi;
-use crate::api::json::HttpApi;
+use crate::api::{Decider, HttpApi};
 use crate::fleet::Fleet;
 use crate::limiter::{Engine, Limiter};
 use crate::net::{Address, Connections, Listener, Tls, Worker, spawn_runtime};
@@ -94,6 +93,7 @@ impl Server {
                 runtime.clone(),
                 HttpApi {
                     decider,
+                    trusted_hops: settings.http.trusted_hops,
                     other_routes,
                 },
             ));

@@ -80,6 +80,8 @@ impl Default for GrpcSettings {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct HttpSettings {
     pub address: Address,
+    /// How many proxies stand before the one that asks, each adding to `X-Forwarded-For`.
+    pub trusted_hops: usize,
     /// A further listener that serves only metrics, at `metrics_path`.
     pub metrics_address: Address,
     pub metrics_path: String,
@@ -91,6 +93,7 @@ impl Default for HttpSettings {
     fn default() -> Self {
         Self {
             address: Address::loopback(8080),
+            trusted_hops: 0,
             metrics_address: Address::Off,
             metrics_path: "/metrics".to_owned(),
             debug_address: Address::Off,

@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use config::{File, FileFormat, Source};
 use serde_json::Value;
 
 use crate::support::Output;
+pub use crate::support::yaml;
 
 pub fn path(relative: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(relative)
@@ -30,12 +30,6 @@ pub fn succeed(command: &mut Command) -> Output {
         output.stdout, output.stderr
     );
     output
-}
-
-pub fn yaml(text: &str) -> Value {
-    config::Value::from(File::from_str(text, FileFormat::Yaml).collect().unwrap())
-        .try_deserialize()
-        .unwrap()
 }
 
 #[track_caller]

@@ -15,6 +15,7 @@ mod deciding;
 mod failure_modes;
 mod grant_files;
 mod grants;
+mod keys;
 mod loading;
 mod lua_equals_rust;
 mod matching;

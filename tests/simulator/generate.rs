@@ -50,7 +50,7 @@ fn a_target_says_where_it_is_not_exact() {
         ),
         (
             "penstock --algorithm leaky_bucket --period 1h",
-            "raise stream_idle_timeout",
+            "stream_idle_timeout: 3421s",
         ),
     ];
     for (arguments, note) in cases {

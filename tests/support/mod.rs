@@ -4,6 +4,7 @@
 pub mod arbitrary;
 mod envoy;
 mod gated_backend;
+mod gateway;
 mod penstock;
 mod pki;
 mod process;
@@ -13,8 +14,10 @@ mod webhook;
 
 use std::time::{Duration, Instant};
 
+use config::{File, FileFormat, Source};
 pub use envoy::{Envoy, backend};
 pub use gated_backend::GatedBackend;
+pub use gateway::{Answer, Gateway, exchange};
 pub use pki::Pki;
 pub use process::{Process, free_port, wait_for_port};
 pub use relay::{delaying_relay, rewriting_relay};
@@ -52,5 +55,11 @@ pub fn http() -> reqwest::Client {
         .tls_certs_only([])
         .timeout(PATIENCE)
         .build()
+        .unwrap()
+}
+
+pub fn yaml(text: &str) -> serde_json::Value {
+    config::Value::from(File::from_str(text, FileFormat::Yaml).collect().unwrap())
+        .try_deserialize()
         .unwrap()
 }

@@ -17,8 +17,9 @@ use serde::{Deserialize, Serialize};
 use super::background::Background;
 use crate::admin::problem::Problem;
 use crate::algorithm::Algorithm;
+use crate::connect::Configuration;
 use crate::simulator::document::{Document, Markdown};
-use crate::simulator::generate::{Configuration, Site, Target};
+use crate::simulator::generate::{Site, Target};
 use crate::simulator::{Allowance, Comparison, Playgrounds, Reply, Summary, Timeline, Traffic};
 
 const MAX_BODY_BYTES: usize = 32 << 10;

@@ -3,5 +3,5 @@
 mod endpoint;
 mod request;
 
-pub(crate) use endpoint::HttpApi;
+pub(super) use endpoint::answer;
 pub use request::request_from_json;

@@ -1,13 +1,9 @@
 //! `generate`: one limit as a gateway's configuration.
 
-use std::fs::File;
-use std::io::Write;
-use std::path::PathBuf;
-
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 
 use crate::algorithm::Algorithm;
-use crate::cli::output::{Format, json, say};
+use crate::cli::destination::Destination;
 use crate::simulator::Allowance;
 use crate::simulator::generate::{Site, Target};
 
@@ -27,11 +23,8 @@ pub(in crate::cli) struct Generate {
     algorithm: Algorithm,
     #[command(flatten)]
     site: Site,
-    /// Write the files into this folder instead of printing them; none is overwritten
-    #[arg(long, value_name = "FOLDER", conflicts_with = "format")]
-    output: Option<PathBuf>,
-    #[arg(long, default_value = "text")]
-    format: Format,
+    #[command(flatten)]
+    destination: Destination,
 }
 
 impl Generate {
@@ -39,39 +32,6 @@ impl Generate {
         let configuration = self
             .target
             .generate(&self.allowance, self.algorithm, &self.site)?;
-        let Some(folder) = &self.output else {
-            let texts: Vec<_> = configuration
-                .files
-                .iter()
-                .map(|file| file.text.trim_end())
-                .collect();
-            return if self.format == Format::Json {
-                json(&configuration)
-            } else {
-                say(texts.join("\n---\n"))
-            };
-        };
-        let files: Vec<_> = configuration
-            .files
-            .iter()
-            .map(|file| (folder.join(file.name), &file.text))
-            .collect();
-        for (path, _) in &files {
-            ensure!(
-                !path.exists(),
-                "{} exists already; remove it, or choose another folder",
-                path.display()
-            );
-        }
-        for (path, text) in files {
-            let written = std::fs::create_dir_all(folder)
-                .and_then(|()| File::create_new(&path)?.write_all(text.as_bytes()));
-            written.with_context(|| format!("cannot write {}", path.display()))?;
-            say(format_args!("Wrote {}", path.display()))?;
-        }
-        configuration
-            .notes
-            .iter()
-            .try_for_each(|note| say(format_args!("Note: {note}")))
+        self.destination.deliver(&configuration)
     }
 }

@@ -96,6 +96,9 @@ impl Tallies {
                 clock.now(),
             );
         }
+        if plan.unclear.is_some() {
+            return add_one(&domain.blocked);
+        }
         self.count_uncharged(plan, domain);
         // A request is one refusal of its caller, however many limits refuse it.
         let mut last_refusal = None;

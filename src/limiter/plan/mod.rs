@@ -11,12 +11,12 @@ use smallvec::SmallVec;
 pub(crate) use self::origin::OVERRIDE;
 pub(super) use self::origin::{CallerLimits, Match, Origin};
 use self::planner::Planner;
-use super::request::Request;
+use super::request::{Descriptor, Request};
 use crate::algorithm::Algorithm;
 use crate::grants::{Access, Caller, GrantTable};
 use crate::model::clock::Micros;
 use crate::model::{FailureMode, Role};
-use crate::policy::{Domain, Policy};
+use crate::policy::{Domain, Keys, Policy};
 use crate::store::{Charge, Charges};
 
 pub struct Plan<'a> {
@@ -31,6 +31,8 @@ pub struct Plan<'a> {
     /// A rule or an allow lets the whole request pass, and spend nothing.
     pub is_exempt: bool,
     pub access: Option<Box<Access>>,
+    /// The index of a descriptor whose path servers read in different ways. It refuses the request.
+    pub unclear: Option<usize>,
 }
 
 impl<'a> Plan<'a> {
@@ -70,8 +72,9 @@ impl<'a> Plan<'a> {
         };
         if !plan.is_exempt {
             plan.add_charges(policy, quota_mode);
+            plan.unclear = unclear_descriptor(request, &domain.keys);
         }
-        if plan.block().is_some() {
+        if plan.is_barred() {
             plan.keep_only_what_must_be_recorded();
         }
         plan
@@ -109,6 +112,7 @@ impl<'a> Plan<'a> {
             origins: SmallVec::new(),
             is_exempt: false,
             access: None,
+            unclear: None,
         }
     }
 
@@ -130,6 +134,11 @@ impl<'a> Plan<'a> {
 
     pub(super) fn block(&self) -> Option<&Access> {
         self.access.as_deref().filter(|access| access.is_block)
+    }
+
+    /// Whether the request is refused whatever room its limits have.
+    pub(super) fn is_barred(&self) -> bool {
+        self.block().is_some() || self.unclear.is_some()
     }
 
     /// The request will not pass, but it may report work that is done.
@@ -185,4 +194,17 @@ impl<'a> Plan<'a> {
             .for_each(change);
         self.charges = charges.into();
     }
+}
+
+fn unclear_descriptor(request: &Request, keys: &Keys) -> Option<usize> {
+    if !keys.respells() {
+        return None;
+    }
+    let is_unclear = |descriptor: &Descriptor| {
+        descriptor
+            .entries
+            .iter()
+            .any(|entry| keys.is_unclear(entry))
+    };
+    request.descriptors.iter().position(is_unclear)
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::siblings::Siblings;
-use super::{plans, selector};
+use super::{keys, plans, selector};
 use crate::policy::level::Level;
 use crate::policy::spec::{FileSpec, LimitSpec, NodeSpec};
 use crate::policy::{Defaults, Diagnostics, Node, Policy, Position, Rule, Selector};
@@ -45,14 +45,9 @@ impl<'a> Compiler<'a> {
     }
 
     pub(super) fn add_plans_and_keys(&mut self, file: &mut FileSpec) {
-        for key in file
-            .keys
-            .drain(..)
-            .filter(|key| key.spec.secret == Some(false))
-        {
-            self.policy.domains[self.domain]
-                .open_keys
-                .insert(key.name.into_bytes().into());
+        for key in file.keys.drain(..) {
+            let known = &mut self.policy.domains[self.domain].keys;
+            keys::register(key, &self.file, known, self.diagnostics);
         }
         for plan in file.plans.drain(..) {
             let index = self.policy.nodes.len();

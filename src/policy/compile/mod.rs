@@ -1,6 +1,7 @@
 //! Checks what the files say, and builds the tree.
 
 mod compiler;
+mod keys;
 mod plans;
 mod selector;
 mod siblings;
@@ -47,6 +48,7 @@ pub(crate) fn compile(
     for (domain, top) in tops.into_iter().enumerate() {
         policy.domains[domain].top = top.finish(&policy.nodes, &mut diagnostics);
     }
+    keys::add_sequences(&mut policy, &mut diagnostics);
     warn_of_unknown_replacements(&policy, &mut diagnostics);
     plans::warn_of_usage_that_does_not_carry(&policy, &mut diagnostics);
     diagnostics.tidy();

@@ -90,7 +90,7 @@ impl Section {
             "- name: NAME",
             "{after: 3, for: [1m, 15m]}",
             "{remaining: x-ratelimit-remaining-tokens}",
-            "{secret: false}",
+            "{from: \"header:x-api-key\"}",
         ][self as usize]
     }
 }

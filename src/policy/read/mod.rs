@@ -81,9 +81,14 @@ fn plan(yaml: &Yaml, diagnostics: &mut Diagnostics) -> Option<Vec<LimitSpec>> {
 
 fn key(yaml: &Yaml, diagnostics: &mut Diagnostics) -> Option<KeySpec> {
     let mut fields = Fields::new(yaml, Section::Key, diagnostics)?;
-    let secret = fields.value("secret", values::flag);
+    let spec = KeySpec {
+        secret: fields.value("secret", values::flag),
+        from: fields.value("from", values::parsed),
+        estimate: fields.value("estimate", values::parsed),
+        true_cost: fields.value("true_cost", values::parsed),
+    };
     fields.finish();
-    Some(KeySpec { secret })
+    Some(spec)
 }
 
 fn node(yaml: &Yaml, diagnostics: &mut Diagnostics) -> Option<NodeSpec> {

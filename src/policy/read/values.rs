@@ -1,5 +1,7 @@
 //! Scalars, in the spellings of YAML 1.1. Quotes and letter case make no difference.
 
+use std::str::FromStr;
+
 use serde_json::{Map, Value as Json};
 
 use crate::algorithm::{MAX_COUNT, Period};
@@ -22,6 +24,11 @@ pub(super) fn text(yaml: &Yaml) -> Read<String> {
     yaml.text()
         .map(str::to_owned)
         .ok_or_else(|| "write a piece of text, in quotes if it has brackets".to_owned())
+}
+
+pub(super) fn parsed<T: FromStr<Err = String>>(yaml: &Yaml) -> Read<T> {
+    let fix = || "write it as one piece of text, such as \"header:x-api-key\"".to_owned();
+    yaml.text().ok_or_else(fix)?.parse()
 }
 
 /// One or a list.

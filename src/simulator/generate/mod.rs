@@ -1,6 +1,5 @@
 //! One limit, written for several gateways. What a gateway cannot express is said in notes.
 
-mod configuration;
 mod envoy;
 mod nginx;
 mod rate;
@@ -8,6 +7,5 @@ mod redis_cell;
 mod site;
 mod target;
 
-pub(crate) use configuration::{Configuration, File};
 pub(crate) use site::Site;
 pub(crate) use target::Target;

@@ -1,18 +1,14 @@
 //! NGINX's `limit_req`, as a file to include in the `http` block.
 
-use super::{Configuration, File, Site};
+use super::site::Site;
 use crate::algorithm::{Algorithm, Limit};
+use crate::connect::{Addresses, Configuration, File};
 use crate::model::clock::SECOND;
 use crate::simulator::words::decimal;
 
 pub(super) fn limit_req(limit: &Limit, site: &Site) -> Configuration {
-    let Site {
-        header,
-        listen,
-        backend,
-        ..
-    } = site;
-    let key = match header {
+    let Addresses { listen, backend } = &site.addresses;
+    let key = match &site.header {
         Some(name) => format!("$http_{}", name.to_ascii_lowercase().replace('-', "_")),
         None => "$binary_remote_addr".to_owned(),
     };

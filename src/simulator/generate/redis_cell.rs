@@ -3,8 +3,8 @@
 use anyhow::{Result, ensure};
 
 use super::rate::in_whole;
-use super::{Configuration, File};
 use crate::algorithm::{Algorithm, Limit};
+use crate::connect::{Configuration, File};
 use crate::model::clock::SECOND;
 use crate::simulator::Reply;
 use crate::simulator::gate::Gate;

@@ -3,11 +3,11 @@
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
-use super::configuration::{Configuration, File};
 use super::site::Site;
 use super::{envoy, nginx, redis_cell};
 use crate::algorithm::{Algorithm, Limit};
-use crate::model::text::quoted;
+use crate::connect::{Configuration, File};
+use crate::model::text::{is_made_of, quoted};
 use crate::simulator::Allowance;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, clap::ValueEnum)]
@@ -40,18 +40,14 @@ impl Target {
     ) -> Result<Configuration> {
         let limit = allowance.usable_under(algorithm)?;
         if let Some(header) = &site.header {
-            let is_plain = !header.is_empty()
-                && header
-                    .bytes()
-                    .all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
             ensure!(
-                is_plain,
+                is_made_of(header, "-"),
                 "the header name {} may hold only letters, digits and hyphens",
                 quoted(header)
             );
         }
         let mut configuration = match self {
-            Self::Penstock => envoy::with_penstock(&limit, site),
+            Self::Penstock => envoy::with_penstock(&limit, site)?,
             Self::EnvoyLocal => envoy::local(&limit, site)?,
             Self::Nginx => nginx::limit_req(&limit, site),
             Self::RedisCell => redis_cell::throttle(&limit)?,
@@ -66,16 +62,9 @@ impl Target {
             0..0,
             self.algorithm_note(&limit).into_iter().chain(unused_burst),
         );
-        let notes: String = configuration
-            .notes
-            .iter()
-            .map(|note| format!("# Note: {note}\n"))
-            .collect();
-        for (index, File { name, text }) in configuration.files.iter_mut().enumerate() {
-            *text = format!(
-                "# {name}: {limit}\n{}{text}",
-                if index == 0 { &notes } else { "" }
-            );
+        configuration.write_notes();
+        for File { name, text } in &mut configuration.files {
+            text.insert_str(0, &format!("# {name}: {limit}\n"));
         }
         Ok(configuration)
     }

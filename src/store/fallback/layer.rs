@@ -5,13 +5,13 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::future::{BoxFuture, join_all};
-use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::flood;
 use super::judge::{Items, Judgement, judge};
 use super::knowledge::Knowledge;
 use super::settle::settle;
+use super::warmer::Warmer;
 use crate::model::clock::Micros;
 use crate::store::charge::{Charge, Charges, Part};
 use crate::store::contract::{Shard, Store, Unavailable};
@@ -24,14 +24,12 @@ const OVERSLEPT_FROM: Duration = Duration::from_millis(10);
 const CATCHING_UP: Duration = Duration::from_millis(2);
 /// How long a call waits for a settlement of its counter that has left already.
 const LONGEST_WAIT_FOR_USAGE: Duration = Duration::from_millis(20);
-const WARMED_AT_ONCE: usize = 16;
 
 /// A store that always answers in time, made of one that may not. It takes charges of any shards.
 pub struct Fallback<S> {
     store: Arc<S>,
     knowledge: Arc<Knowledge>,
-    /// Counters that have been sent, and whose sightings are not yet in the processor's cache.
-    cold: Mutex<Vec<CounterKey>>,
+    warmer: Warmer,
 }
 
 /// What the store had to say about some charges by their deadline.
@@ -94,7 +92,7 @@ impl<S: Store> Fallback<S> {
         Self {
             store: Arc::new(store),
             knowledge,
-            cold: Mutex::default(),
+            warmer: Warmer::default(),
         }
     }
 
@@ -112,7 +110,7 @@ impl<S: Store> Fallback<S> {
         if !self.knowledge.tabs.is_empty() && self.store.is_up(self.shard_of(&charges[0])) {
             Box::pin(self.settle_first(charges, deadline)).await;
         }
-        self.warm_sightings(charges);
+        let turn = self.warmer.note_sent(charges);
         // The future owns what it needs, so that it can outlive this call.
         let mut reply = Box::pin({
             let store = self.store.clone();
@@ -123,6 +121,7 @@ impl<S: Store> Fallback<S> {
         if waited.is_err() && deadline.elapsed() >= OVERSLEPT_FROM {
             waited = Box::pin(timeout(CATCHING_UP, &mut reply)).await;
         }
+        self.warmer.warm(turn, &self.knowledge.sightings);
         let Ok(readings) = waited else {
             return Awaited::Pending(reply);
         };
@@ -131,16 +130,6 @@ impl<S: Store> Fallback<S> {
             self.knowledge.learn(charge, reading, sent, now);
         }
         Awaited::Ready(readings)
-    }
-
-    /// Gets their sightings ready while Redis works. One by one, they would take a tenth of a call's time.
-    fn warm_sightings(&self, charges: &Charges) {
-        let mut cold = self.cold.lock();
-        cold.extend(charges.iter().map(|charge| charge.key));
-        if cold.len() >= WARMED_AT_ONCE {
-            self.knowledge.sightings.warm(&cold);
-            cold.clear();
-        }
     }
 
     /// Sends what is owed on these counters, so that the store decides with it in mind.

@@ -19,6 +19,7 @@ mod layer;
 mod settle;
 mod sighting;
 mod tab;
+mod warmer;
 
 pub use knowledge::Knowledge;
 pub use layer::Fallback;

@@ -8,9 +8,10 @@
 //! | `KEYS` | The distinct counters and claims |
 //! | `ARGV[1]` | The time, if a test dictates it. Otherwise it is empty |
 //! | `ARGV[2]` | The distinct terms, without their amounts |
-//! | `ARGV[3]` | The charges of all requests in order, 7 bytes each |
-//! | `ARGV[4]` | The distinct amounts, which are what differs between the callers of one limit |
-//! | `ARGV[5]` | For each charge that has a claim, that key's index in 2 bytes. It is left out if none has |
+//! | `ARGV[3]` | The charges of all requests in order, 9 bytes each |
+//! | `ARGV[4]` | The distinct amounts, which differ between the callers of one limit |
+//! | `ARGV[5]` | For each distinct calendar: this window's start, its end, and the next one's end, 8 bytes each |
+//! | `ARGV[6]` | For each charge that has a claim, that key's index in 2 bytes. It is left out if none has |
 //!
 //! | Terms | Bytes | Hold |
 //! |---|---|---|
@@ -26,12 +27,12 @@
 //! |---|---|---|
 //! | cost, ahead | 8 each | |
 //! | the action's numbers | 3 × 8 | A snapshot; or to settle, the estimate and 1 to leave a mark. Without a snapshot the third is the stamp |
-//! | boundaries | 3 × 8 | For a calendar: this window's start, its end, and the next one's end. Otherwise 0 |
 //!
 //! | Charge | Bytes | Holds |
 //! |---|---|---|
 //! | counter, terms, amounts | 2 each | Their indices, from 1 |
 //! | ending | 1 | An [`Ending`] |
+//! | calendar | 2 | Its index from 1, or 0 if there is none |
 //!
 //! | Reply | Bytes | Holds |
 //! |---|---|---|
@@ -53,7 +54,7 @@ use crate::store::{Charge, CounterKey, DecidedBy, Reading, Readings};
 
 /// How many of the latest distinct terms a charge is compared with before its own are sent.
 const TERMS_LOOKBACK: usize = 8;
-const CHARGE_BYTES: usize = 7;
+const CHARGE_BYTES: usize = 9;
 
 /// What a charge is the last of.
 enum Ending {
@@ -81,6 +82,7 @@ pub(super) struct Batch {
     terms: Vec<u8>,
     charges: Vec<u8>,
     amounts: Vec<u8>,
+    calendars: Vec<u8>,
     claims: Vec<u8>,
 }
 
@@ -99,10 +101,12 @@ impl Batch {
             terms: Vec::new(),
             charges: Vec::with_capacity(CHARGE_BYTES * requests.len()),
             amounts: Vec::new(),
+            calendars: Vec::new(),
             claims: Vec::new(),
         };
         let mut distinct_terms = Vec::new();
         let mut distinct_amounts = IndexSet::default();
+        let mut distinct_calendars = IndexSet::default();
         for request in requests {
             for (index, charge) in request.iter().enumerate() {
                 let ending = match request.get(index + 1) {
@@ -120,11 +124,18 @@ impl Batch {
                     put_index(&mut batch.claims, claim);
                 }
                 let terms = batch.index_of_terms(charge, &mut distinct_terms);
-                let amounts = batch.index_of_amounts(&charge.terms, &mut distinct_amounts, now);
+                let amounts = batch.index_of_amounts(&charge.terms, &mut distinct_amounts);
                 put_index(&mut batch.charges, counter);
                 put_index(&mut batch.charges, terms);
                 put_index(&mut batch.charges, amounts);
                 batch.charges.put_u8(ending as u8);
+                match &charge.terms.limit.calendar {
+                    Some(calendar) => {
+                        let index = batch.index_of_calendar(calendar, &mut distinct_calendars, now);
+                        put_index(&mut batch.charges, index);
+                    }
+                    None => batch.charges.put_u16_le(0),
+                }
             }
         }
         batch
@@ -141,26 +152,32 @@ impl Batch {
         packed.len() - 1
     }
 
-    fn index_of_amounts<'a>(
+    fn index_of_amounts(
         &mut self,
-        terms: &'a Terms,
-        packed: &mut IndexSet<Amounts<'a>, RandomState>,
-        now: Micros,
+        terms: &Terms,
+        packed: &mut IndexSet<Amounts, RandomState>,
     ) -> usize {
-        let amounts = Amounts::of(terms);
+        let amounts = amounts_of(terms);
         // Most batches have only one, and this spares them the hashing.
         if packed.last() == Some(&amounts) {
             return packed.len() - 1;
         }
         let (index, is_new) = packed.insert_full(amounts);
         if is_new {
-            let boundary = |ahead| {
-                amounts
-                    .calendar
-                    .map_or(0, |calendar| calendar.boundary(now, ahead))
-            };
-            put_numbers(&mut self.amounts, &amounts.numbers);
-            put_numbers(&mut self.amounts, &[0, 1, 2].map(boundary));
+            put_numbers(&mut self.amounts, &amounts);
+        }
+        index
+    }
+
+    fn index_of_calendar<'a>(
+        &mut self,
+        calendar: &'a Calendar,
+        packed: &mut IndexSet<&'a Calendar, RandomState>,
+        now: Micros,
+    ) -> usize {
+        let (index, is_new) = packed.insert_full(calendar);
+        if is_new {
+            put_numbers(&mut self.calendars, &calendar.boundaries(now));
         }
         index
     }
@@ -176,8 +193,9 @@ impl Batch {
             + 64 * (self.keys.len() + 1)
             + self.terms.len()
             + self.charges.len()
-            + self.amounts.len();
-        let mut command = redis::Cmd::with_capacity(self.keys.len() + 8, bytes + self.claims.len());
+            + self.amounts.len()
+            + self.calendars.len();
+        let mut command = redis::Cmd::with_capacity(self.keys.len() + 9, bytes + self.claims.len());
         command.arg(verb).arg(script).arg(self.keys.len());
         for key in &self.keys {
             command.arg(&keyspace.name(*key)[..]);
@@ -186,7 +204,8 @@ impl Batch {
             .arg(&self.dictated_time)
             .arg(&self.terms[..])
             .arg(&self.charges[..])
-            .arg(&self.amounts[..]);
+            .arg(&self.amounts[..])
+            .arg(&self.calendars[..]);
         if !self.claims.is_empty() {
             command.arg(&self.claims[..]);
         }
@@ -270,32 +289,21 @@ fn further_numbers(limit: &Limit) -> Vec<u64> {
     periods.map(|period| period.micros()).collect()
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Amounts<'a> {
-    numbers: [u64; 5],
-    calendar: Option<&'a Calendar>,
-}
+type Amounts = [u64; 5];
 
-impl<'a> Amounts<'a> {
-    fn of(terms: &'a Terms) -> Self {
-        let [first, second, third] = match terms.action {
-            Action::Spend | Action::Refund | Action::Strike | Action::Realign => {
-                [0, 0, Stamp::NOW.0]
-            }
-            Action::Record(Stamp(stamp)) => [0, 0, stamp],
-            Action::GiveBack(Snapshot(numbers)) | Action::Merge(Snapshot(numbers)) => numbers,
-            Action::Settle {
-                estimate,
-                leaves_a_mark,
-                stamp,
-                ..
-            } => [estimate, leaves_a_mark.into(), stamp.0],
-        };
-        Self {
-            numbers: [terms.cost, terms.ahead, first, second, third],
-            calendar: terms.limit.calendar.as_ref(),
-        }
-    }
+fn amounts_of(terms: &Terms) -> Amounts {
+    let [first, second, third] = match terms.action {
+        Action::Spend | Action::Refund | Action::Strike | Action::Realign => [0, 0, Stamp::NOW.0],
+        Action::Record(Stamp(stamp)) => [0, 0, stamp],
+        Action::GiveBack(Snapshot(numbers)) | Action::Merge(Snapshot(numbers)) => numbers,
+        Action::Settle {
+            estimate,
+            leaves_a_mark,
+            stamp,
+            ..
+        } => [estimate, leaves_a_mark.into(), stamp.0],
+    };
+    [terms.cost, terms.ahead, first, second, third]
 }
 
 pub(super) struct BatchReply<'a> {

@@ -81,10 +81,9 @@ impl<V: Kept> Table<V> {
     ///
     /// Finding an entry takes three cache misses, each waiting for the last. Those of different keys
     /// overlap, but only if no lock is taken between them.
-    pub fn warm(&self, keys: &[CounterKey]) {
-        let lock =
-            |key: &CounterKey| Some((*key, self.sections[self.section_of(*key)].0.try_lock()?));
-        let locked: SmallVec<[_; 16]> = keys.iter().filter_map(lock).collect();
+    pub fn warm(&self, keys: impl Iterator<Item = CounterKey>) {
+        let lock = |key| Some((key, self.sections[self.section_of(key)].0.try_lock()?));
+        let locked: SmallVec<[_; 16]> = keys.filter_map(lock).collect();
         let found = locked
             .iter()
             .filter(|(key, section)| section.get(*key).is_some());

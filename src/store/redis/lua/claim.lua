@@ -4,7 +4,7 @@
 -- left it. One that is settled has only the first.
 local function load_claims(record)
   local OPEN_BYTES, SETTLED_BYTES = 40, 8
-  local claim_keys, position = ARGV[5], 1
+  local claim_keys, position = ARGV[6], 1
 
   -- Returns the claim's value, unless it has expired or cannot be read.
   local function find(claim)

@@ -29,7 +29,7 @@ while position <= last_position do
   repeat
     local counter_low, counter_high, terms_low, terms_high, amounts_low, amounts_high, ending =
       byte(charges, position, position + 6)
-    position = position + 7
+    charge_at, position = position, position + CHARGE_BYTES
     local counter = counter_low + 256 * counter_high
     local terms = all_terms[terms_low + 256 * terms_high]
     local algorithm, amounts = terms.algorithm, amounts_low + 256 * amounts_high
@@ -119,6 +119,7 @@ while position <= last_position do
     else
       record = record or load_record()
       local charge_index, terms, fits = replied - 2, in_hand[at + 2], in_hand[at + 3]
+      charge_at = 1 + charge_index * CHARGE_BYTES
       if terms.amounts ~= in_hand[at + 8] then
         take_amounts(terms, in_hand[at + 8])
       end

@@ -4,13 +4,13 @@ local function load_fixed_window()
     if now < ends then
       return count, 0, ends, count
     end
-    -- The service passes the calendar's boundaries around what it believes the time to be.
-    for before_end = 24, 8, -8 do
-      local boundary = unpack_from('<d', ARGV[4], 1 + terms.amounts * AMOUNTS_BYTES - before_end)
+    local calendar = unpack_from('<H', ARGV[3], charge_at + 7)
+    if calendar > 0 then
+      -- The service passes the calendar's boundaries around what it believes the time to be.
+      local start, first_end, second_end = unpack_from('<ddd', ARGV[5], 1 + (calendar - 1) * 24)
+      local boundary = start > now and start or first_end > now and first_end or second_end
       if boundary > now then
         return 0, 0, boundary, 0
-      elseif boundary == 0 then
-        break
       end
     end
     return 0, 0, now - now % terms.period + terms.period, 0

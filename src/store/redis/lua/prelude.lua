@@ -16,9 +16,12 @@
 local call, pack, unpack_from, byte = redis.call, struct.pack, struct.unpack, string.byte
 
 local SPEND, GIVE_BACK, RECORD, SETTLE, STRIKE, MERGE, REALIGN = 0, 2, 3, 4, 5, 6, 7
-local COUNTER_BYTES, AMOUNTS_BYTES = 24, 64
+local COUNTER_BYTES, CHARGE_BYTES, AMOUNTS_BYTES = 24, 9, 40
 -- A double holds every whole number below this.
 local EXACT = 2 ^ 53
+
+-- Where in ARGV[3] the charge starts that is being judged or carried out.
+local charge_at
 
 local now = tonumber(ARGV[1])
 -- Redis cannot be made to follow a test's clock, so a test's keys get a real day before they expire.
