@@ -8,6 +8,7 @@ mod support;
 mod flood;
 mod grants;
 mod h2load;
+mod logs;
 mod outages;
 mod peer;
 mod policies;
@@ -25,7 +26,7 @@ use self::stage::{Sample, Stage};
 
 type Section = fn(&Matrix);
 
-const SECTIONS: [(&str, Section); 14] = [
+const SECTIONS: [(&str, Section); 15] = [
     ("peer", peer::compare),
     ("algorithms", scaling::algorithms),
     ("receipts", receipts::receipts),
@@ -40,6 +41,7 @@ const SECTIONS: [(&str, Section); 14] = [
     ("outage", outages::outage),
     ("overload", outages::overload),
     ("new-callers", strain::new_callers),
+    ("logs", logs::logs),
 ];
 
 #[derive(Parser)]

@@ -175,7 +175,7 @@ impl Counter {
     pub fn give_back(&mut self, limit: &Limit, now: Micros, units: u64, charged: Snapshot) {
         match self.advance(limit, now) {
             State::Bucket(bucket) => bucket.give_back(limit, units, charged.bucket()),
-            State::Fixed(window) => window.give_back(units, charged.fixed_window()),
+            State::Fixed(window) => window.give_back(units, charged.fixed_window(), now),
             State::Sliding(counter) => counter.give_back(limit, units, charged.sliding_counter()),
             State::Log(log) => log.give_back(units, charged.log().newest),
             State::Ban(_) => {}

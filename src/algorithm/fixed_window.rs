@@ -21,8 +21,9 @@ impl FixedWindow {
         Self { count: 0, ends }
     }
 
-    pub(super) fn give_back(&mut self, units: u64, charged: Self) {
-        if charged.ends == self.ends {
+    /// A new billing day may have moved the end of the window that was charged.
+    pub(super) fn give_back(&mut self, units: u64, charged: Self, now: Micros) {
+        if charged.ends == self.ends || now < charged.ends {
             self.count = self.count.saturating_sub(units);
         }
     }

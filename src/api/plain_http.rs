@@ -1,6 +1,7 @@
 //! What `/json` and `/check` have in common.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::body::Body;
 use axum::response::IntoResponse;
@@ -19,8 +20,9 @@ pub(super) async fn decide(
     decider: &Arc<Decider>,
     request: Request,
     headers: &HeaderMap,
+    timeout: Option<Duration>,
 ) -> Result<Response, Problem> {
-    let call = decider.begin(headers, Timing::starting_now(None));
+    let call = decider.begin(headers, Timing::starting_now(timeout));
     let decider = decider.clone();
     let (mut sender, receiver) = oneshot::channel();
     tokio::spawn(Box::pin(async move {

@@ -3,13 +3,14 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 
 use super::destination::Destination;
 use super::settings::{environment, policy_under};
 use crate::api::header_names;
 use crate::connect::{Addresses, Endpoint, Proxy, Setup, WhenDown};
 use crate::grants::find_domain;
+use crate::net::Address;
 use crate::service::Settings;
 
 /// Write a proxy's whole configuration from a policy's `keys`
@@ -22,19 +23,19 @@ use crate::service::Settings;
   penstock connect haproxy --policy policy.yaml --when-down deny --output haproxy/")]
 pub(super) struct Connect {
     proxy: Proxy,
-    /// A policy file, or a folder of them
+    /// A policy file, or a folder of them [default: that of the settings]
     #[arg(long, value_name = "PATH")]
-    policy: PathBuf,
+    policy: Option<PathBuf>,
     /// Which of its domains, if it has several
     #[arg(long, value_name = "NAME")]
     domain: Option<String>,
-    /// The service's settings file, for its defaults, its headers and http.trusted_hops
+    /// The service's settings file, for its addresses, defaults, headers and http.trusted_hops
     #[arg(long, value_name = "FILE", env = "PENSTOCK_CONFIG")]
     config: Option<PathBuf>,
     #[command(flatten)]
     addresses: Addresses,
-    /// Penstock's gRPC address for Envoy and Istio, or else its HTTP address [default: its usual port on
-    /// 127.0.0.1; for Istio, the chart's Service]
+    /// Penstock's gRPC address for Envoy and Istio, or else its HTTP address [default: that of the
+    /// settings; for Istio, the chart's Service]
     #[arg(long, value_name = "HOST:PORT")]
     penstock: Option<Endpoint>,
     /// What happens while Penstock is down [default: allow; Traefik can only deny]
@@ -47,7 +48,11 @@ pub(super) struct Connect {
 impl Connect {
     pub(super) fn run(self) -> Result<ExitCode> {
         let (settings, _) = Settings::default().load(self.config.as_deref(), &environment())?;
-        let loaded = policy_under(&settings, &self.policy);
+        let path = self
+            .policy
+            .as_ref()
+            .or(settings.service.policy.path.as_ref());
+        let loaded = policy_under(&settings, path.context("name the policy with --policy")?)?;
         let policy = loaded.policy.ok_or_else(|| loaded.diagnostics.clone())?;
         for warning in loaded.diagnostics.iter() {
             eprintln!("{warning}");
@@ -56,13 +61,19 @@ impl Connect {
             .map_err(|reason| anyhow!("--domain: {reason}"))?;
         let setup = Setup {
             addresses: self.addresses,
-            penstock: self.penstock,
+            penstock: self
+                .penstock
+                .map_or_else(|| usual_address(self.proxy, &settings), Ok)?,
             when_down: self.when_down,
             trusted_hops: settings.service.http.trusted_hops,
             store_timeout: settings.engine.store_timeout,
             response_headers: header_names(&settings.service.response),
         };
         let mut configuration = self.proxy.connect(&policy, domain, &setup)?;
+        if self.proxy.asks_over_grpc() && settings.service.grpc.tls.cert_file.is_some() {
+            let note = "Penstock's gRPC port has TLS. Until you give its cluster a TLS context, nothing is limited.";
+            configuration.notes.push(note.to_owned());
+        }
         configuration.write_notes();
         self.destination.deliver(&configuration)?;
         if self.destination.prints_text() {
@@ -77,5 +88,25 @@ impl Connect {
             }
         }
         Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn usual_address(proxy: Proxy, settings: &Settings) -> Result<Endpoint> {
+    let address = match proxy {
+        Proxy::Istio => return Ok(Endpoint::new("penstock.penstock.svc.cluster.local", 8081)),
+        _ if proxy.asks_over_grpc() => &settings.service.grpc.address,
+        _ => &settings.service.http.address,
+    };
+    match address {
+        Address::Tcp { host, port } if ["", "0.0.0.0", "::"].contains(&&**host) => {
+            Ok(Endpoint::loopback(*port))
+        }
+        Address::Tcp { .. } => address
+            .to_string()
+            .parse()
+            .map_err(|fix| anyhow!("{address}: {fix}")),
+        Address::Off | Address::Unix(_) => {
+            bail!("the proxy needs a TCP port, but the settings have {address}; give --penstock")
+        }
     }
 }

@@ -9,6 +9,7 @@ mod connect;
 mod descriptor;
 mod destination;
 mod entrypoint;
+mod explain;
 mod output;
 mod serve;
 mod settings;
@@ -44,7 +45,7 @@ enum Command {
     Demo(serve::Demo),
     Serve(serve::Serve),
     Check(check::Check),
-    Explain(check::Explain),
+    Explain(explain::Explain),
     Connect(connect::Connect),
     Ask(ask::Ask),
     Inspect(admin::Inspect),

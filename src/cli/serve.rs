@@ -53,7 +53,7 @@ struct Flags {
     /// For ShouldRateLimit: HOST:PORT, :PORT, unix:PATH or off [default: 127.0.0.1:8081]
     #[arg(long, value_name = "ADDR")]
     grpc: Option<Address>,
-    /// For /json, /healthcheck, /ready and /metrics [default: 127.0.0.1:8080]
+    /// For /check, /auth, /json, /healthcheck, /ready and /metrics [default: 127.0.0.1:8080]
     #[arg(long, value_name = "ADDR")]
     http: Option<Address>,
     /// For the console and the admin API; beyond loopback it needs PENSTOCK_ADMIN_TOKEN [default:

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use config::{Config, File, FileFormat};
 use serde::Deserialize;
 use serde_json::Value;
@@ -141,15 +141,34 @@ impl Settings {
 /// Loads a policy as a service with this settings file and this environment would.
 pub(super) fn load_policy(file: Option<&Path>, policy: &Path) -> Result<Loaded> {
     let (settings, _) = Settings::default().load(file, &environment())?;
-    Ok(policy_under(&settings, policy))
+    policy_under(&settings, policy)
 }
 
-pub(super) fn policy_under(settings: &Settings, policy: &Path) -> Loaded {
+/// For the commands that work with one policy. It may stand inside a manifest or Helm values.
+pub(super) fn policy_under(settings: &Settings, path: &Path) -> Result<Loaded> {
+    let mut policies = policies_under(settings, path);
+    let names: Vec<_> = policies
+        .iter()
+        .map(|(name, _)| printable(name, 200))
+        .collect();
+    ensure!(
+        names.len() <= 1,
+        "{} holds several policies, at {}; give one",
+        path.display(),
+        names.join(", ")
+    );
+    let (_, loaded) = policies
+        .pop()
+        .with_context(|| format!("{} holds no policy", path.display()))?;
+    Ok(loaded)
+}
+
+pub(super) fn policies_under(settings: &Settings, path: &Path) -> Vec<(String, Loaded)> {
     let source = Source {
-        path: policy.to_owned(),
+        path: path.to_owned(),
         selection: settings.service.policy.read,
     };
-    Policy::load(&source, &settings.defaults)
+    Policy::load_all(&source, &settings.defaults)
 }
 
 /// The process's variables, less those that are not text.

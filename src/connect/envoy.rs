@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use super::render::quoted;
+use super::render::yaml_string;
 use crate::limiter::Descriptor;
 use crate::policy::sources::{Estimate, KeySource, TrueCost};
 use crate::policy::{Key, Sequence};
@@ -54,11 +54,11 @@ fn actions(sequence: &Sequence) -> Vec<String> {
 
 /// Penstock itself brings a path, a host and a method into their usual spelling.
 fn action(key: &Key, source: &KeySource) -> String {
-    let name = quoted(&key.name());
+    let name = yaml_string(&key.name());
     let header = |header: &str| {
         format!(
             "request_headers: {{descriptor_key: {name}, header_name: {}}}",
-            quoted(header)
+            yaml_string(header)
         )
     };
     match source {
@@ -74,12 +74,12 @@ fn action(key: &Key, source: &KeySource) -> String {
         KeySource::Query(parameter) => {
             format!(
                 "query_parameters: {{descriptor_key: {name}, query_parameter_name: {}}}",
-                quoted(parameter)
+                yaml_string(parameter)
             )
         }
         KeySource::Cookie(cookie) => metadata(&name, "penstock.cookies", &[cookie]),
         KeySource::Value(text) => {
-            let text = quoted(&String::from_utf8_lossy(text));
+            let text = yaml_string(&String::from_utf8_lossy(text));
             format!("generic_key: {{descriptor_key: {name}, descriptor_value: {text}}}")
         }
     }
@@ -88,7 +88,7 @@ fn action(key: &Key, source: &KeySource) -> String {
 fn metadata(descriptor_key: &str, namespace: &str, path: &[&str]) -> String {
     let steps: Vec<_> = path
         .iter()
-        .map(|step| format!("{{key: {}}}", quoted(step)))
+        .map(|step| format!("{{key: {}}}", yaml_string(step)))
         .collect();
     let steps = steps.join(", ");
     format!(
@@ -123,7 +123,7 @@ fn true_cost(source: &TrueCost) -> String {
 }
 
 fn formatted(command: &str) -> String {
-    format!("{{format: {}}}", quoted(&format!("%{command}%")))
+    format!("{{format: {}}}", yaml_string(&format!("%{command}%")))
 }
 
 fn report(sequence: &Sequence) -> Option<RateLimit> {

@@ -13,35 +13,34 @@ use crate::model::text::quoted;
 use crate::policy::sources::{self, Estimate, KeySource};
 use crate::policy::{Domain, Policy, Rule};
 
-const ENVOYS_USUAL_TIMEOUT: Duration = Duration::from_millis(20);
+/// Envoy's own default of 20 ms would take one pause of a busy machine for an outage.
+const LEAST_GRPC_TIMEOUT: Duration = Duration::from_millis(100);
 const ENVOYS_USUAL_IDLE_TIMEOUT: Duration = Duration::from_secs(300);
-/// What a proxy waits beyond the longest that Penstock may take.
-const HTTP_MARGIN: Duration = Duration::from_secs(1);
 
 #[derive(Serialize)]
 pub(super) struct Facts<'a> {
     domain: &'a str,
     #[serde(flatten)]
     addresses: &'a Addresses,
-    penstock: Endpoint,
+    penstock: &'a Endpoint,
     /// Whether requests pass while Penstock is down.
     lets_through: bool,
     trusted_hops: usize,
     /// The request headers that values come from.
-    key_headers: Vec<&'a str>,
+    counted_headers: Vec<&'a str>,
     /// Those, and all others that a decision reads.
-    read_headers: IndexSet<&'a str>,
+    needed_headers: IndexSet<&'a str>,
     cookies: IndexSet<&'a str>,
     /// The headers that a caller can get.
     response_headers: Vec<&'a str>,
-    /// How long to wait for `/check`, in milliseconds.
-    http_timeout: u128,
-    /// The rest is for Envoy, and its times are in seconds.
-    grpc_timeout: f64,
+    /// How long `/check` may take.
+    http_timeout_ms: u128,
+    /// The rest is for Envoy.
+    grpc_timeout_s: f64,
     /// It is set only if a leaky bucket holds requests for longer than Envoy would keep them.
-    idle_timeout: Option<u64>,
+    idle_timeout_s: Option<u64>,
     /// It is set only if there are receipts, which must be back before they expire.
-    route_timeout: Option<f64>,
+    route_timeout_s: Option<f64>,
     rate_limits: Vec<RateLimit>,
 }
 
@@ -50,7 +49,6 @@ impl<'a> Facts<'a> {
         policy: &'a Policy,
         domain: &'a Domain,
         setup: &'a Setup,
-        penstock: Endpoint,
         lets_through: bool,
     ) -> Result<Self> {
         let rules = || policy.rules_of(domain);
@@ -58,44 +56,45 @@ impl<'a> Facts<'a> {
             .filter_map(Rule::limit)
             .map(|limit| limit.longest_delay());
         let longest_delay = Duration::from_micros(delays.max().unwrap_or(0));
-        let grpc_timeout = timeout_for(longest_delay).max(ENVOYS_USUAL_TIMEOUT);
+        let grpc_timeout = timeout_for(longest_delay).max(LEAST_GRPC_TIMEOUT);
         let shortest_claim = rules()
             .filter_map(Rule::hold_for)
             .map(|time| time.micros())
             .min();
 
-        let key_headers: Vec<_> = domain
+        let counted_headers: Vec<_> = domain
             .keys
             .headers
             .iter()
             .map(|name| name.as_str())
             .collect();
-        let mut read_headers: IndexSet<_> = key_headers.iter().copied().collect();
+        let mut needed_headers: IndexSet<_> = counted_headers.iter().copied().collect();
         let mut cookies = IndexSet::new();
         for key in domain.keys.iter() {
             if let Some(Estimate::Header(name)) = &key.estimate {
-                read_headers.insert(name.as_str());
+                needed_headers.insert(name.as_str());
             }
             if let Some(KeySource::Cookie(name)) = &key.source {
-                read_headers.insert("cookie");
+                needed_headers.insert("cookie");
                 cookies.insert(name.as_str());
             }
         }
         Ok(Self {
             domain: &domain.name,
             addresses: &setup.addresses,
-            penstock,
+            penstock: &setup.penstock,
             lets_through,
             trusted_hops: setup.trusted_hops,
-            key_headers,
-            read_headers,
+            counted_headers,
+            needed_headers,
             cookies,
             response_headers: response_headers(setup, rules())?,
-            http_timeout: (longest_delay + setup.store_timeout + HTTP_MARGIN).as_millis(),
-            grpc_timeout: grpc_timeout.as_secs_f64(),
-            idle_timeout: (grpc_timeout >= ENVOYS_USUAL_IDLE_TIMEOUT)
+            http_timeout_ms: timeout_for(longest_delay + setup.store_timeout).as_millis(),
+            grpc_timeout_s: grpc_timeout.as_secs_f64(),
+            idle_timeout_s: (grpc_timeout >= ENVOYS_USUAL_IDLE_TIMEOUT)
                 .then(|| grpc_timeout.as_secs() + 1),
-            route_timeout: shortest_claim.map(|micros| Duration::from_micros(micros).as_secs_f64()),
+            route_timeout_s: shortest_claim
+                .map(|micros| Duration::from_micros(micros).as_secs_f64()),
             rate_limits: envoy::rate_limits(&domain.keys.sequences),
         })
     }

@@ -6,7 +6,7 @@ use super::configuration::Configuration;
 use super::facts::Facts;
 use super::notes;
 use super::render::render;
-use super::setup::{Endpoint, Setup, WhenDown};
+use super::setup::{Setup, WhenDown};
 use crate::model::text::{is_made_of, quoted};
 use crate::policy::{Domain, Policy};
 
@@ -37,7 +37,7 @@ impl Proxy {
         // Proxies differ in what they do to an escape in the URL that they ask at.
         let is_plain = is_made_of(&domain.name, "-_.") && !domain.name.starts_with('.');
         ensure!(
-            is_plain || matches!(self, Self::Envoy | Self::Istio),
+            is_plain || self.asks_over_grpc(),
             "the domain {} must stand in a URL; name it in letters, digits, dots, dashes and underscores",
             quoted(&domain.name)
         );
@@ -47,11 +47,7 @@ impl Proxy {
             "Traefik cannot let requests through while Penstock is down"
         );
         let lets_through = can_let_through && setup.when_down != Some(WhenDown::Deny);
-        let penstock = setup
-            .penstock
-            .clone()
-            .unwrap_or_else(|| self.usual_penstock());
-        let facts = Facts::new(policy, domain, setup, penstock, lets_through)?;
+        let facts = Facts::new(policy, domain, setup, lets_through)?;
 
         let files = self
             .templates()
@@ -63,12 +59,8 @@ impl Proxy {
         })
     }
 
-    fn usual_penstock(self) -> Endpoint {
-        match self {
-            Self::Envoy => Endpoint::loopback(8081),
-            Self::Istio => Endpoint::new("penstock.penstock.svc.cluster.local", 8081),
-            Self::Nginx | Self::Caddy | Self::Traefik | Self::Haproxy => Endpoint::loopback(8080),
-        }
+    pub(crate) fn asks_over_grpc(self) -> bool {
+        matches!(self, Self::Envoy | Self::Istio)
     }
 
     /// Each file's name and its template.

@@ -9,7 +9,8 @@ use serde::Serialize;
 use super::configuration::File;
 
 /// The parts that several templates share.
-const PARTS: [(&str, &str); 2] = [
+const PARTS: [(&str, &str); 3] = [
+    ("envoy-cookies", include_str!("templates/envoy-cookies.lua")),
     (
         "envoy-bootstrap",
         include_str!("templates/envoy-bootstrap.j2"),
@@ -26,7 +27,7 @@ pub(crate) fn render(name: &'static str, template: &str, facts: impl Serialize) 
         .build()?;
     environment.set_syntax(syntax);
     environment.set_undefined_behavior(UndefinedBehavior::Strict);
-    environment.add_filter("quoted", |text: &str| quoted(text));
+    environment.add_filter("quoted", |text: &str| yaml_string(text));
     environment.add_filter("variable", |header: &str| {
         header.to_ascii_lowercase().replace('-', "_")
     });
@@ -38,6 +39,6 @@ pub(crate) fn render(name: &'static str, template: &str, facts: impl Serialize) 
 }
 
 /// A string of JSON is one of YAML too.
-pub(super) fn quoted(text: &str) -> String {
+pub(super) fn yaml_string(text: &str) -> String {
     serde_json::Value::from(text).to_string()
 }

@@ -10,11 +10,9 @@ use serde::ser::SerializeStruct;
 
 use crate::model::text::is_made_of;
 
-#[derive(Default)]
 pub(crate) struct Setup {
     pub addresses: Addresses,
-    /// `None` is where the proxy usually finds it.
-    pub penstock: Option<Endpoint>,
+    pub penstock: Endpoint,
     /// `None` lets requests through, if the proxy can.
     pub when_down: Option<WhenDown>,
     pub trusted_hops: usize,
@@ -58,7 +56,7 @@ pub(crate) struct Endpoint {
 }
 
 impl Endpoint {
-    pub(super) fn new(host: &str, port: u16) -> Self {
+    pub(crate) fn new(host: &str, port: u16) -> Self {
         Self {
             host: host.to_owned(),
             port,

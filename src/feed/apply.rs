@@ -1,6 +1,7 @@
 //! Takes a loaded policy or turns it down, and tells the log and the metrics which.
 
 use crate::limiter::Engine;
+use crate::model::text::printable;
 use crate::policy::{Diagnostics, Loaded, Policy, Severity};
 
 /// `penstock check` shows the rest.
@@ -16,8 +17,25 @@ pub(super) fn apply(engine: &Engine, loaded: Loaded) -> Result<(), Diagnostics> 
             engine.note_refused_policy(first.without_values());
         }
     })?;
+    warn_of_outdated_proxies(&engine.policy(), &policy);
     engine.set_policy(policy);
     Ok(())
+}
+
+/// A proxy that goes on sending the old descriptors would limit nothing by the new ones.
+fn warn_of_outdated_proxies(old: &Policy, new: &Policy) {
+    for domain in new.domains() {
+        let before = old
+            .domain(domain.name.as_bytes())
+            .map(|domain| &domain.keys.sequences);
+        if before.is_some_and(|before| !before.is_empty() && *before != domain.keys.sequences) {
+            let domain = printable(&domain.name, 128);
+            tracing::warn!(
+                domain,
+                "the descriptors that a proxy must send have changed; run `penstock connect` again"
+            );
+        }
+    }
 }
 
 pub(super) fn accept(loaded: Loaded) -> Result<Policy, Diagnostics> {

@@ -126,7 +126,16 @@ impl GrantLog {
         self.awaited = (of > 0).then_some(batch);
         for (piece, number) in pieces.into_iter().zip(1..) {
             let mark = Mark { batch, number, of }.encode_to_vec();
-            self.keys.append(LOG, &[&piece, &mark]).await?;
+            if let Err(error) = self.keys.append(LOG, &[&piece, &mark]).await {
+                // If the earlier pieces have filled Redis, they would leave no room for counters.
+                let of_this_batch = Mark {
+                    batch,
+                    ..Mark::default()
+                }
+                .encode_to_vec();
+                let _ = self.keys.retract(LOG, &of_this_batch).await;
+                return Err(error);
+            }
         }
         self.read_to_the_end().await?;
         match self.awaited.take() {

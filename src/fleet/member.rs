@@ -111,9 +111,13 @@ impl Fleet {
     /// Stores what only this process knows, before it ends.
     pub async fn leave(&self) {
         self.publish_boards().await;
-        let mut home = self.home.lock().await;
-        if matches!(*home, Home::File(_)) {
-            self.note_grants(home.keep_up(true).await);
+        self.save_counters().await;
+    }
+
+    /// Writes the state file now, if there is one, so that a crash cannot undo what an operator did.
+    pub(crate) async fn save_counters(&self) {
+        if matches!(self.engine().storage, Storage::Memory(_)) {
+            self.note_grants(self.home.lock().await.keep_up(true).await);
         }
     }
 
@@ -216,7 +220,9 @@ impl Fleet {
         revocation: Revocation,
     ) -> Result<(Caller, Vec<String>), GrantError> {
         let tell = |fleet: &Self, (caller, facts): &(Caller, Vec<Fact>)| {
-            fleet.tell(EventKind::Revoke, caller, "has lost", facts)
+            if !facts.is_empty() {
+                fleet.tell(EventKind::Revoke, caller, "has lost", facts);
+            }
         };
         let (caller, lost) = self
             .change(move |draft| draft.revoke(&who, &revocation), tell)
@@ -272,6 +278,9 @@ impl Fleet {
                 if let Err(error) = fleet.limiter.realign(callers).await {
                     warn_throttled!(%error, "a new billing day applies only from the end of the month under way");
                 }
+            }
+            if !moved.is_empty() {
+                fleet.save_counters().await;
             }
             Ok(written)
         });

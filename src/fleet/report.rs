@@ -52,7 +52,7 @@ impl Report {
         rules.sort_by(|left, right| busy(right).total_cmp(&busy(left)));
         rules.truncate(MOST_RULES);
         let row = |(refused, refusals): (RefusedCaller, u64)| RefusedRow {
-            caller: refused.caller.to_text(),
+            caller: refused.caller.to_text(&engine.policy()),
             rule: refused.reference,
             limit: refused.limit.and_then(|limit| limit.to_text()),
             shadow: refused.shadow,

@@ -109,14 +109,10 @@ impl Caller {
 
     /// Each key with its value, or with a fingerprint of the caller where that is secret.
     pub(crate) fn shown_entries(&self, policy: &Policy) -> impl Iterator<Item = (&str, String)> {
-        let domain = policy.domain(self.domain.as_bytes());
-        // A key may have become secret since the caller was stored.
-        let is_open =
-            move |key: &str| domain.is_some_and(|domain| !domain.keys.is_secret(key.as_bytes()));
         self.parts.iter().map(move |part| {
             let value = match &part.value {
                 _ if part.is_shared => "(shared)".to_owned(),
-                Some(value) if is_open(&part.key) => value.clone(),
+                Some(value) if self.may_show(part, policy) => value.clone(),
                 _ => part.fingerprint(self.id()),
             };
             (&*part.key, value)
@@ -133,12 +129,26 @@ impl Caller {
 
     /// What every event about this caller holds.
     pub(crate) fn details(&self, policy: &Policy) -> serde_json::Value {
-        serde_json::json!({"domain": self.domain, "caller": self.shown(policy), "caller_id": self.to_text()})
+        serde_json::json!({"domain": self.domain, "caller": self.shown(policy), "caller_id": self.to_text(policy)})
     }
 
     /// The text by which the admin API names this caller.
-    pub fn to_text(&self) -> String {
-        BASE64_URL_SAFE_NO_PAD.encode(self.encode_to_vec())
+    pub fn to_text(&self, policy: &Policy) -> String {
+        let mut named = self.clone();
+        for part in named
+            .parts
+            .iter_mut()
+            .filter(|part| !self.may_show(part, policy))
+        {
+            part.value = None;
+        }
+        BASE64_URL_SAFE_NO_PAD.encode(named.encode_to_vec())
+    }
+
+    /// A key may have become secret since the caller was stored.
+    fn may_show(&self, part: &Part, policy: &Policy) -> bool {
+        let domain = policy.domain(self.domain.as_bytes());
+        domain.is_some_and(|domain| !domain.keys.is_secret(part.key.as_bytes()))
     }
 
     pub(crate) fn from_text(text: &str) -> Result<Self, String> {

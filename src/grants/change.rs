@@ -30,6 +30,42 @@ pub struct Change {
     pub until: Option<Micros>,
 }
 
+impl Change {
+    fn label(&self) -> Result<Option<Fact>, String> {
+        let Some(label) = self.label.as_deref().map(str::trim) else {
+            return Ok(None);
+        };
+        if label.is_empty()
+            || label.chars().count() > LONGEST_LABEL
+            || label.contains(char::is_control)
+        {
+            return Err(format!(
+                "a label has 1 to {LONGEST_LABEL} characters, on one line"
+            ));
+        }
+        Ok(Some(Fact::new(Kind::Label, label, 0)))
+    }
+
+    fn billing_day(&self) -> Result<Option<Fact>, String> {
+        match self.resets_on {
+            Some(0 | 32..) => Err("a billing day is from 1 to 31".to_owned()),
+            day => Ok(day.map(|day| Fact::new(Kind::ResetsOn, "", day))),
+        }
+    }
+
+    fn access(&self) -> Vec<Fact> {
+        let kinds = [
+            self.block.then_some(Kind::Block),
+            self.allow.then_some(Kind::Allow),
+        ];
+        kinds
+            .into_iter()
+            .flatten()
+            .map(|kind| Fact::new(kind, "", 0))
+            .collect()
+    }
+}
+
 /// What to take from one caller. With nothing chosen, it is everything.
 #[derive(Clone, Debug, Default)]
 pub struct Revocation {
@@ -97,6 +133,7 @@ impl<'a> Draft<'a> {
         who: &Who,
         change: &Change,
     ) -> Result<(Caller, Vec<Fact>), String> {
+        who.check()?;
         let subject = who.find(self.policy)?;
         if let Some(past) = change.until.filter(|until| *until <= self.now()) {
             return Err(format!(
@@ -106,16 +143,7 @@ impl<'a> Draft<'a> {
         }
         let mut of_limits = self.facts_of_limits(&subject, change)?;
         let mut of_access = facts_of_access(&subject, change)?;
-        if let Some(label) = &change.label {
-            if label.trim().is_empty()
-                || label.chars().count() > LONGEST_LABEL
-                || label.contains(char::is_control)
-            {
-                return Err(format!(
-                    "a label has 1 to {LONGEST_LABEL} characters, on one line"
-                ));
-            }
-            let label = Fact::new(Kind::Label, label.trim(), 0);
+        if let Some(label) = change.label()? {
             if !of_access.is_empty() {
                 of_access.push(label.clone());
             }
@@ -144,6 +172,30 @@ impl<'a> Draft<'a> {
             granted.extend(facts);
         }
         Ok((caller.clone(), granted))
+    }
+
+    /// Takes a line of an export as it is. It may hold grants that the policy has since left without
+    /// effect, and a backup must not lose those.
+    pub(super) fn restore(&mut self, caller: &Caller, change: &Change) -> Result<(), String> {
+        let mut facts = change.access();
+        facts.extend(
+            change
+                .plan
+                .iter()
+                .map(|name| Fact::new(Kind::Plan, name, 0)),
+        );
+        facts.extend(
+            change
+                .set
+                .iter()
+                .map(|(name, count)| Fact::new(Kind::Set, name, *count)),
+        );
+        facts.extend(change.billing_day()?);
+        facts.extend(change.label()?);
+        for fact in &mut facts {
+            fact.until = change.until.unwrap_or(0);
+        }
+        self.stage(caller, facts)
     }
 
     fn facts_of_limits(&self, subject: &Subject, change: &Change) -> Result<Vec<Fact>, String> {
@@ -194,10 +246,7 @@ impl<'a> Draft<'a> {
             }
             facts.push(Fact::new(Kind::Set, name, *count));
         }
-        if let Some(day) = change.resets_on {
-            if !(1..=31).contains(&day) {
-                return Err("a billing day is from 1 to 31".to_owned());
-            }
+        if let Some(day) = change.billing_day()? {
             if !limits().any(|(_, limit)| limit.calendar.as_ref().is_some_and(Calendar::is_monthly))
             {
                 return Err(
@@ -205,7 +254,7 @@ impl<'a> Draft<'a> {
                         .to_owned(),
                 );
             }
-            facts.push(Fact::new(Kind::ResetsOn, "", day));
+            facts.push(day);
         }
         Ok(facts)
     }
@@ -219,18 +268,21 @@ impl<'a> Draft<'a> {
         let callers: Vec<_> = match who {
             // Its domain may have left the policy.
             Who::Named(caller) => vec![caller.clone()],
-            Who::Entries { .. } => who.find(self.policy)?.callers().cloned().collect(),
+            Who::Entries { .. } => who
+                .check()
+                .and_then(|()| who.find(self.policy))?
+                .callers()
+                .cloned()
+                .collect(),
         };
-        let revoking = revocation.facts(self.version);
         let mut lost = Vec::new();
         for caller in &callers {
             let record = self.record_of(caller);
+            let revoking = revocation.facts(self.version, &record);
             let is_revoked = |fact: &&Fact| revoking.iter().any(|newer| newer.overtakes(fact));
-            let before = lost.len();
             lost.extend(record.holding(self.now()).filter(is_revoked).cloned());
-            if lost.len() > before {
-                self.stage(caller, revoking.clone())?;
-            }
+            // Even if it has nothing here, another replica may still bring Redis a grant that was lost.
+            self.stage(caller, revoking)?;
         }
         Ok((callers[0].clone(), lost))
     }
@@ -284,15 +336,10 @@ impl<'a> Draft<'a> {
 }
 
 fn facts_of_access(subject: &Subject, change: &Change) -> Result<Vec<Fact>, String> {
-    let kinds = [
-        change.block.then_some(Kind::Block),
-        change.allow.then_some(Kind::Allow),
-    ];
-    let facts: Vec<_> = kinds
-        .into_iter()
-        .flatten()
-        .map(|kind| Fact::new(kind, "", 0))
-        .collect();
+    if change.block && change.allow {
+        return Err("a caller cannot be both blocked and allowed".to_owned());
+    }
+    let facts = change.access();
     if !facts.is_empty() && subject.covered.is_shared() {
         return Err(
             "this stands for all who share a counter; name one value, or a range".to_owned(),
@@ -324,7 +371,11 @@ fn spelled<'a>(
 }
 
 impl Revocation {
-    fn facts(&self, version: Micros) -> Vec<Fact> {
+    fn facts<'a>(&'a self, version: Micros, record: &'a Record) -> Vec<Fact> {
+        let counts = record.facts.iter().filter(|fact| fact.is(Kind::Set));
+        let limit = |written: &'a String| {
+            spelled(written, "", counts.clone().map(|fact| &*fact.text)).unwrap_or(written)
+        };
         let flags = [
             (self.plan, Kind::Plan),
             (self.resets_on, Kind::ResetsOn),
@@ -337,7 +388,7 @@ impl Revocation {
             .filter(|(is_chosen, _)| *is_chosen)
             .map(|(_, kind)| (kind, ""));
         let mut chosen: Vec<_> = kinds
-            .chain(self.set.iter().map(|name| (Kind::Set, &**name)))
+            .chain(self.set.iter().map(|name| (Kind::Set, limit(name))))
             .collect();
         if chosen.is_empty() {
             chosen.push((Kind::Everything, ""));

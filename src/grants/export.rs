@@ -13,7 +13,7 @@ pub(crate) fn export(record: &Record, policy: &Policy, now: Micros) -> String {
     let mut lines = String::new();
     for ending_together in facts.chunk_by(|left, right| left.until == right.until) {
         let caller = &record.caller;
-        let mut line = json!({"domain": caller.domain, "caller": caller.shown(policy), "id": caller.to_text()});
+        let mut line = json!({"domain": caller.domain, "caller": caller.shown(policy), "id": caller.to_text(policy)});
         for fact in ending_together {
             match fact.kind() {
                 Kind::Plan => line["plan"] = fact.text.clone().into(),

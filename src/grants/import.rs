@@ -5,11 +5,13 @@ use indexmap::IndexMap;
 use jiff::tz::TimeZone;
 use serde_json::Value;
 
-use super::change::Draft;
+use super::change::{Change, Draft};
 use super::row::{Column, Row};
+use super::subject::Who;
 use crate::model::files::csv::{Csv, SEPARATORS};
 use crate::model::files::lines::{LONGEST_LINE, Lines};
 use crate::model::files::time::Times;
+use crate::model::text::quoted;
 use crate::policy::Policy;
 
 const MOST_LINES_ABOVE_HEADER: usize = 30;
@@ -21,6 +23,8 @@ pub struct Imported {
     pub granted: u64,
     /// The lines whose grants had ended already.
     pub ended: u64,
+    /// Of those that granted something, the lines of an export that the policy no longer bears out.
+    pub unchecked: u64,
     /// The numbers of the lines that were taken for a title.
     pub skipped: Vec<u64>,
 }
@@ -47,16 +51,9 @@ pub(crate) fn import(
         let mut row = Row::new(domain, draft.now(), &mut times);
         let read = format
             .read(&mut lines, &keys, &mut row)
-            .and_then(|has_cells| {
-                let Some((who, change)) = has_cells.then(|| row.finish()).transpose()? else {
-                    return Ok(());
-                };
-                if change.until.is_some_and(|until| until <= draft.now()) {
-                    imported.ended += 1;
-                    return Ok(());
-                }
-                imported.granted += 1;
-                draft.grant(&who, &change).map(drop)
+            .and_then(|has_cells| match has_cells {
+                true => add(row.finish()?, draft, &mut imported),
+                false => Ok(()),
             });
         faults.extend(read.err().map(|fault| format!("line {number}: {fault}")));
     }
@@ -64,6 +61,29 @@ pub(crate) fn import(
         Ok(imported)
     } else {
         Err(faults.join("\n"))
+    }
+}
+
+fn add(
+    (who, change): (Who, Change),
+    draft: &mut Draft,
+    imported: &mut Imported,
+) -> Result<(), String> {
+    // A list of customers has lines for those who get nothing special.
+    if change == Change::default() {
+        return Ok(());
+    }
+    if change.until.is_some_and(|until| until <= draft.now()) {
+        imported.ended += 1;
+        return Ok(());
+    }
+    imported.granted += 1;
+    match (draft.grant(&who, &change), &who) {
+        (Err(_), Who::Named(caller)) => {
+            imported.unchecked += 1;
+            draft.restore(caller, &change)
+        }
+        (granted, _) => granted.map(drop),
     }
 }
 
@@ -86,50 +106,100 @@ fn recognise(
     keys: &HashMap<String, String>,
     skipped: &mut Vec<u64>,
 ) -> Result<Format, String> {
-    while skipped.len() <= MOST_LINES_ABOVE_HEADER
+    let mut above: Vec<Vec<u8>> = Vec::new();
+    let mut nearest_miss = None;
+    while above.len() <= MOST_LINES_ABOVE_HEADER
         && lines.advance().map_err(|error| error.to_string())?
     {
         let line = lines.text().trim_ascii();
-        if line.starts_with(b"[") {
+        if line == b"[" || line.starts_with(b"[{") {
             return Err(
                 "it is one JSON array; `jq -c '.[]'` turns that into JSON Lines".to_owned(),
             );
         }
-        if line.starts_with(b"{") {
-            lines.put_back();
-            return Ok(Format::JsonLines);
-        }
-        let known = |csv: &Csv| {
-            csv.header
-                .iter()
-                .filter(|name| {
-                    Column::named(name, keys).is_ok_and(|column| column != Column::Unnamed)
-                })
-                .count()
-        };
-        let splits = SEPARATORS.map(|separator| Csv::with_header(line, separator));
-        match splits
-            .into_iter()
-            .max_by_key(known)
-            .filter(|csv| csv.header.len() > 1 && known(csv) > 0)
-        {
-            Some(csv) => {
-                let columns = csv.header.iter().map(|name| Column::named(name, keys));
-                let columns = columns
-                    .collect::<Result<_, _>>()
-                    .map_err(|fault| format!("line {}: {fault}", lines.number))?;
-                return Ok(Format::Csv(csv, columns));
+        let format = match header(line, keys) {
+            _ if line.starts_with(b"{") => Format::JsonLines,
+            Some(Ok(format)) => format,
+            other => {
+                let fault = other.and_then(Result::err);
+                nearest_miss =
+                    nearest_miss.or(fault.map(|fault| format!("line {}: {fault}", lines.number)));
+                above.push(line.to_vec());
+                skipped.push(lines.number);
+                continue;
             }
-            None => skipped.push(lines.number),
+        };
+        if let Some(index) = above.iter().position(|line| format.would_be_a_grant(line)) {
+            return Err(format!(
+                "line {}: it is no title, and cannot be read as a grant there",
+                skipped[index]
+            ));
         }
+        if matches!(format, Format::JsonLines) {
+            lines.put_back();
+        }
+        return Ok(format);
     }
-    if skipped.is_empty() {
+    if above.is_empty() {
         return Ok(Format::JsonLines);
     }
-    Err("it is neither JSON Lines, nor CSV under a header such as `api_key,plan,label`".to_owned())
+    let has_no_format = || {
+        "it is neither JSON Lines, nor CSV under a header such as `api_key,plan,label`".to_owned()
+    };
+    Err(nearest_miss.unwrap_or_else(has_no_format))
+}
+
+/// `None` if the line is nothing like a header.
+fn header(line: &[u8], keys: &HashMap<String, String>) -> Option<Result<Format, String>> {
+    let columns = |csv: &Csv| -> Vec<_> {
+        csv.header
+            .iter()
+            .map(|name| Column::named(name, keys))
+            .collect()
+    };
+    let known = |csv: &Csv| {
+        columns(csv)
+            .iter()
+            .flatten()
+            .filter(|column| **column != Column::Unnamed)
+            .count()
+    };
+    let splits = SEPARATORS.map(|separator| Csv::with_header(line, separator));
+    let csv = splits
+        .into_iter()
+        .max_by_key(known)
+        .filter(|csv| csv.header.len() > 1 && known(csv) > 0)?;
+    let format = columns(&csv)
+        .into_iter()
+        .collect::<Result<Vec<_>, _>>()
+        .and_then(|columns| {
+            let may_repeat = |column: &Column| matches!(column, Column::Unnamed | Column::Set);
+            let is_repeated = |index: &usize| {
+                !may_repeat(&columns[*index]) && columns[..*index].contains(&columns[*index])
+            };
+            match (0..columns.len()).find(is_repeated) {
+                Some(index) => Err(format!(
+                    "two columns are named {}",
+                    quoted(&csv.header[index])
+                )),
+                None => Ok(Format::Csv(csv, columns)),
+            }
+        });
+    Some(format)
 }
 
 impl Format {
+    /// Whether a line above the first grant has the form of one, so that skipping it would lose it.
+    fn would_be_a_grant(&self, line: &[u8]) -> bool {
+        let Self::Csv(csv, _) = self else {
+            return line.ends_with(b"}");
+        };
+        let cells = Csv::with_header(line, csv.separator).header;
+        let is_prose = line.windows(2).any(|pair| pair == [csv.separator, b' ']);
+        let filled = cells.iter().filter(|cell| !cell.is_empty()).count();
+        cells.len() == csv.header.len() && filled > 1 && !is_prose
+    }
+
     /// Gives the row its cells. False if there are none.
     fn read(
         &mut self,

@@ -3,6 +3,7 @@
 //! Nothing is ever simply removed: a revocation is a fact too, and the newer of two facts wins. So
 //! a copy from before a revocation cannot bring a grant back.
 
+use std::cmp::{Ordering, Reverse};
 use std::fmt;
 
 use prost::Message;
@@ -70,8 +71,7 @@ impl Kind {
     }
 }
 
-/// The order of the fields says which of two facts is the newer.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Message)]
+#[derive(Clone, PartialEq, Eq, Message)]
 pub(crate) struct Fact {
     /// When it was made, but always later than all that its replica knew of.
     #[prost(fixed64, tag = 1)]
@@ -92,6 +92,28 @@ pub(crate) struct Fact {
     pub is_revocation: bool,
 }
 
+/// The greater is the newer. Of those that were made together, it is the one that ends first.
+impl Ord for Fact {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let numbers = |fact: &Self| {
+            (
+                fact.version,
+                Reverse(fact.end()),
+                fact.kind,
+                fact.number,
+                fact.is_revocation,
+            )
+        };
+        (numbers(self), &self.text).cmp(&(numbers(other), &other.text))
+    }
+}
+
+impl PartialOrd for Fact {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
 impl Fact {
     pub(super) fn new(kind: Kind, text: &str, number: u64) -> Self {
         Self {
@@ -110,14 +132,22 @@ impl Fact {
         self.kind == other.kind && (!self.is(Kind::Set) || self.text == other.text)
     }
 
-    /// A fact with an end leaves one without in place, so that a caller returns to it.
+    fn end(&self) -> Micros {
+        if self.until == 0 {
+            Micros::MAX
+        } else {
+            self.until
+        }
+    }
+
+    /// A fact leaves one that outlasts it in place, so that a caller returns to that.
     pub(super) fn overtakes(&self, older: &Self) -> bool {
         let covers = self.is(Kind::Everything) || self.is_about_the_same_as(older);
-        covers && self > older && (self.until == 0 || older.until != 0)
+        covers && self > older && self.end() >= older.end()
     }
 
     fn holds_at(&self, now: Micros) -> bool {
-        !self.is_revocation && (self.until == 0 || now < self.until)
+        !self.is_revocation && now < self.end()
     }
 }
 
@@ -169,10 +199,12 @@ impl Record {
 
     /// When the last of its facts ends, or was revoked.
     pub(super) fn ends_at(&self) -> Micros {
-        let end = |fact: &Fact| match fact.until {
-            _ if fact.is_revocation => fact.version,
-            0 => Micros::MAX,
-            until => until,
+        let end = |fact: &Fact| {
+            if fact.is_revocation {
+                fact.version
+            } else {
+                fact.end()
+            }
         };
         self.facts.iter().map(end).max().unwrap_or(0)
     }

@@ -1,6 +1,7 @@
 //! One line of a file of grants, from its cells.
 
 use foldhash::HashMap;
+use jiff::tz::TimeZone;
 use serde_json::Value;
 
 use super::caller::Caller;
@@ -98,10 +99,14 @@ impl<'a> Row<'a> {
     /// An empty cell says nothing.
     pub(super) fn take(&mut self, column: &Column, cell: &str) -> Result<(), String> {
         let change = &mut self.change;
+        // This takes a no-break space too.
+        let cell = cell.trim();
         match column {
             _ if cell.is_empty() => {}
             Column::Domain => self.domain = Some(cell.to_owned()),
-            Column::Caller => self.entries.extend(entries(cell)?),
+            Column::Caller => self
+                .entries
+                .extend(Entry::read_all(cell).ok_or("write `caller` as KEY=VALUE")?),
             Column::Id => self.named = Some(Caller::from_text(cell)?),
             Column::Key(key) => self.entries.push(Entry::new(key, cell)),
             Column::Plan => change.plan = Some(cell.to_owned()),
@@ -141,17 +146,18 @@ impl<'a> Row<'a> {
                     self.change.set.insert(name, number("set", &text(count)?)?);
                 }
             }
+            (Column::Key(_), Value::Number(number)) if number.is_f64() => {
+                return Err(
+                    "a key's value is a number that JSON cannot hold exactly; put it in quotes"
+                        .to_owned(),
+                );
+            }
             (_, value) => self.take(column, &text(value)?)?,
         }
         Ok(())
     }
 
     pub(super) fn finish(self) -> Result<(Who, Change), String> {
-        let is_fingerprint = |entry: &Entry| {
-            let digits = entry.value.strip_prefix(b"#");
-            digits
-                .is_some_and(|digits| digits.len() == 8 && digits.iter().all(u8::is_ascii_hexdigit))
-        };
         let who = match self.named {
             Some(caller)
                 if self
@@ -162,13 +168,10 @@ impl<'a> Row<'a> {
                 Who::Named(caller)
             }
             Some(_) => return Err("its `id` is of another domain".to_owned()),
-            None if self.entries.is_empty() => return Err("it names no caller".to_owned()),
-            None if self.entries.iter().any(is_fingerprint) => {
-                return Err(
-                    "it has a fingerprint in the place of a value; keep the `id` of the export"
-                        .to_owned(),
-                );
-            }
+            None if self.entries.is_empty() => return Err(
+                "it names no caller; for a key that is named like a field, use the column `caller`"
+                    .to_owned(),
+            ),
             None => Who::Entries {
                 domain: self.domain,
                 entries: self.entries,
@@ -178,20 +181,18 @@ impl<'a> Row<'a> {
     }
 }
 
-/// Reads `tenant=acme user=Ann Lee`. A word without `=` belongs to the value before it.
-fn entries(text: &str) -> Result<Vec<Entry>, String> {
-    let mut pairs: Vec<(&str, String)> = Vec::new();
-    for word in text.split(' ') {
-        match (word.split_once('='), pairs.last_mut()) {
-            (Some((key, value)), _) => pairs.push((key, value.to_owned())),
-            (None, Some((_, value))) => *value = format!("{value} {word}"),
-            (None, None) => return Err("write `caller` as KEY=VALUE".to_owned()),
-        }
+/// Reads one grant from the names and texts of its fields.
+pub(crate) fn read_grant(
+    domain: &str,
+    fields: &[(String, String)],
+    now: Micros,
+) -> Result<(Who, Change), String> {
+    let mut times = Times::new(None, TimeZone::UTC);
+    let mut row = Row::new(Some(domain), now, &mut times);
+    for (name, text) in fields {
+        row.take(&Column::named(name, &HashMap::default())?, text)?;
     }
-    Ok(pairs
-        .into_iter()
-        .map(|(key, value)| Entry::new(key, value.trim_end()))
-        .collect())
+    row.finish()
 }
 
 fn text(value: Value) -> Result<String, String> {

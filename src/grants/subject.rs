@@ -1,9 +1,11 @@
 //! Whom an operator means, by the policy in force.
 
+use std::net::IpAddr;
+
 use super::caller::Caller;
 use crate::model::Entry;
 use crate::model::text::{choices, quoted};
-use crate::policy::{Domain, Node, Policy};
+use crate::policy::{Domain, Node, Policy, parse_range};
 
 const MOST_ENTRIES: usize = 32;
 
@@ -29,6 +31,34 @@ pub(crate) struct Subject<'p> {
 }
 
 impl Who {
+    /// Refuses values that are surely not meant as they are written, since a grant to them would do nothing.
+    pub(super) fn check(&self) -> Result<(), String> {
+        let Self::Entries { entries, .. } = self else {
+            return Ok(());
+        };
+        for Entry { key, value } in entries {
+            let value = String::from_utf8_lossy(value);
+            let is_a_fingerprint = value.len() == 9
+                && value
+                    .strip_prefix('#')
+                    .is_some_and(|digits| u32::from_str_radix(digits, 16).is_ok());
+            let is_meant_as_a_range = value.split_once('/').is_some_and(|(address, prefix)| {
+                address.parse::<IpAddr>().is_ok() && prefix.parse::<u32>().is_ok()
+            });
+            let fault = if is_a_fingerprint {
+                "a fingerprint; give the value itself, or find the caller in the console, or keep an export's `id`"
+            } else if is_meant_as_a_range && parse_range(&value).is_none() {
+                "a range whose prefix is too long"
+            } else if value.contains("E+") && value.replace(',', ".").parse::<f64>().is_ok() {
+                "a number as a spreadsheet shortens it; format that column as text"
+            } else {
+                continue;
+            };
+            return Err(format!("the value of {} is {fault}", quoted(key)));
+        }
+        Ok(())
+    }
+
     pub(crate) fn find<'p>(&self, policy: &'p Policy) -> Result<Subject<'p>, String> {
         let (domain, entries) = match self {
             Self::Entries { domain, entries } => (find_domain(policy, domain.as_deref())?, entries),

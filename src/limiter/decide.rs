@@ -13,7 +13,7 @@ use super::plan::Plan;
 use super::receipt::Receipt;
 use super::request::Request;
 use super::settlement::Settling;
-use super::timeouts::Timing;
+use super::timeouts::{Timing, timeout_for};
 use super::verdict::{Queue, Refusal, Undecided, Verdict};
 use crate::algorithm::{Action, Terms};
 use crate::model::FailureMode;
@@ -39,6 +39,11 @@ impl Limiter {
 
     pub fn engine(&self) -> &Arc<Engine> {
         &self.engine
+    }
+
+    /// With a shorter timeout than this, a call may be decided without waiting for Redis.
+    pub(crate) fn least_timeout(&self) -> Duration {
+        timeout_for(self.engine.settings.store_timeout)
     }
 
     /// Makes events of thresholds and bans, until it is dropped.

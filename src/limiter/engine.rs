@@ -25,8 +25,7 @@ pub(super) struct InForce {
 }
 
 impl InForce {
-    fn new(policy: Policy, meters: &Arc<Meters>) -> Self {
-        let policy = Arc::new(policy);
+    fn new(policy: Arc<Policy>, meters: &Arc<Meters>) -> Self {
         Self {
             tallies: Tallies::new(policy.clone(), meters.clone()),
             watchers: Watchers::new(&policy),
@@ -57,7 +56,7 @@ impl Engine {
     pub const SWEEP_INTERVAL: Duration = Duration::from_millis(250);
 
     pub fn new(
-        policy: Policy,
+        policy: impl Into<Arc<Policy>>,
         storage: Storage,
         settings: EngineSettings,
         meters: Meters,
@@ -70,7 +69,7 @@ impl Engine {
             events: Arc::new(Events::new()),
             notices: Notices::new(),
             policy_problem: Mutex::default(),
-            in_force: ArcSwap::from_pointee(InForce::new(policy, &meters)),
+            in_force: ArcSwap::from_pointee(InForce::new(policy.into(), &meters)),
             retired: Mutex::default(),
             holds: Holds::new(settings.max_held),
             is_stopping: CancellationToken::new(),
@@ -89,7 +88,7 @@ impl Engine {
     pub fn set_policy(&self, policy: Policy) {
         *self.policy_problem.lock() = None;
         let mut retired = self.retired.lock();
-        let new = Arc::new(InForce::new(policy, &self.meters));
+        let new = Arc::new(InForce::new(policy.into(), &self.meters));
         retired.push(self.in_force.swap(new));
         self.free_unused(&mut retired);
     }

@@ -30,14 +30,24 @@ impl Request {
     /// With each path, host and method in its usual spelling, where the policy's `keys` say which they are.
     pub(crate) fn respelled(&self, policy: &Policy) -> Cow<'_, Self> {
         let mut request = Cow::Borrowed(self);
-        let Some(keys) = policy.respelling_keys(&self.domain) else {
+        let Some(domain) = policy.respelling_domain(&self.domain) else {
             return request;
         };
-        for (index, descriptor) in self.descriptors.iter().enumerate() {
-            for (level, entry) in descriptor.entries.iter().enumerate() {
-                if let Some(usual) = keys.respell(entry) {
-                    request.to_mut().descriptors[index].entries[level].value = usual;
-                }
+        let keys = &domain.keys;
+        for (index, Descriptor { entries, .. }) in self.descriptors.iter().enumerate() {
+            if entries.iter().all(|entry| keys.respell(entry).is_none()) {
+                continue;
+            }
+            let usual = keys.respell_all(entries);
+            // A back end that does not resolve `/api/../static` would serve it under that exemption.
+            let is_exempt = || {
+                policy
+                    .walk(domain, &usual)
+                    .end()
+                    .is_some_and(|node| node.exempt)
+            };
+            if !(entries.iter().any(|entry| keys.climbs(entry)) && is_exempt()) {
+                request.to_mut().descriptors[index].entries = usual;
             }
         }
         request

@@ -79,14 +79,14 @@ pub(crate) fn nearest<'a>(
 
 /// Advice for a name that is none of the known ones.
 pub(crate) fn choices<'a>(written: &str, known: impl Iterator<Item = &'a str> + Clone) -> String {
-    if let Some(meant) = nearest(written, known.clone()) {
+    if let Some(meant) = nearest(written, known.clone()).filter(|_| !written.is_empty()) {
         return format!("did you mean {}?", quoted(meant));
     }
-    let some: Vec<_> = known.take(12).map(quoted).collect();
+    let some: indexmap::IndexSet<_> = known.take(12).map(quoted).collect();
     if some.is_empty() {
         "there are none".to_owned()
     } else {
-        format!("choose from {}", some.join(", "))
+        format!("choose from {}", Vec::from_iter(some).join(", "))
     }
 }
 

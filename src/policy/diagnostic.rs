@@ -126,6 +126,13 @@ impl Diagnostics {
         });
     }
 
+    /// For those of a text that stands so many columns deep in its file.
+    pub(super) fn indent(&mut self, columns: u32) {
+        for diagnostic in &mut self.found {
+            diagnostic.at.column += columns;
+        }
+    }
+
     /// Puts them in reading order. A fault behind a YAML anchor is met once for each use, and kept
     /// once.
     pub(super) fn tidy(&mut self) {

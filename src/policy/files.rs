@@ -1,5 +1,6 @@
 //! Finds and reads a policy's files.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -36,6 +37,26 @@ pub struct Selection {
 pub struct SourceFile {
     pub name: Arc<str>,
     pub bytes: Vec<u8>,
+}
+
+impl SourceFile {
+    /// Later diagnostics are about this file.
+    pub(crate) fn text(&self, diagnostics: &mut Diagnostics) -> Option<Cow<'_, str>> {
+        diagnostics.enter(&self.name);
+        let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&self.bytes);
+        if !is_malformed {
+            return Some(text);
+        }
+        let index = text
+            .lines()
+            .position(|line| line.contains(char::REPLACEMENT_CHARACTER));
+        let at = Position {
+            line: u32::try_from(index.unwrap_or_default() + 1).unwrap_or_default(),
+            column: 1,
+        };
+        diagnostics.error(at, "this line is not UTF-8 text", "save the file as UTF-8");
+        None
+    }
 }
 
 /// Changes whenever the contents do, and is the same on every replica.
@@ -94,7 +115,7 @@ impl Source {
         })
     }
 
-    pub(super) fn read(&self, diagnostics: &mut Diagnostics) -> Vec<SourceFile> {
+    pub(crate) fn read(&self, diagnostics: &mut Diagnostics) -> Vec<SourceFile> {
         let (mut files, mut room, whole_file) = (Vec::new(), MAX_BYTES, Position::default());
         let unreadable = "check the path, and that this user may read it";
         for entry in self.list() {
@@ -142,7 +163,7 @@ impl Source {
     }
 }
 
-fn has_policy_extension(path: &Path) -> bool {
+pub(super) fn has_policy_extension(path: &Path) -> bool {
     path.extension().is_some_and(|found| {
         ["yaml", "yml", "json"]
             .iter()

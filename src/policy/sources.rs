@@ -46,7 +46,9 @@ impl FromStr for KeySource {
             (_, "") => return Err(one_of(&kind, &FORMS)),
             ("header", name) => Self::Header(request_header(name)?),
             ("query", name) => Self::Query(name.to_owned()),
-            ("cookie", name) => Self::Cookie(name.to_owned()),
+            ("cookie", name) if is_made_of(name, "!#$%&'*+-.^_`|~") => {
+                Self::Cookie(name.to_owned())
+            }
             ("value", text) => Self::Value(text.to_owned().into()),
             _ => return Err(one_of(&kind, &FORMS)),
         })
@@ -56,25 +58,33 @@ impl FromStr for KeySource {
 impl KeySource {
     /// The first value of a parameter in a request's target, such as `/orders?page=2`.
     pub(crate) fn in_query(target: &[u8], name: &str) -> Option<Bytes> {
-        let before_fragment = target.split(|byte| *byte == b'#').next()?;
-        let query = before_fragment.splitn(2, |byte| *byte == b'?').nth(1)?;
+        let query = target.splitn(2, |byte| *byte == b'?').nth(1)?;
         let mut pairs = query.split(|byte| *byte == b'&').map(name_and_value);
         let (_, value) = pairs.find(|(written, _)| percent_decode(written).eq(name.bytes()))?;
-        Some(percent_decode(value.unwrap_or_default()).collect())
+        // Only some servers end the query at a `#`. So one ends a value here, and hides no later one.
+        let value = value
+            .unwrap_or_default()
+            .split(|byte| *byte == b'#')
+            .next()?;
+        Some(percent_decode(value).collect())
     }
 
-    /// The first value of a cookie in the lines of a `Cookie` header. As in Envoy, an empty one is none.
+    /// The first value of a cookie in the lines of a `Cookie` header. An empty one is none.
+    ///
+    /// It is the twin of `connect/templates/envoy-cookies.lua`.
     pub(crate) fn in_cookies<'h>(
         lines: impl Iterator<Item = &'h [u8]>,
         name: &str,
     ) -> Option<Bytes> {
         let pairs = lines.flat_map(|line| line.split(|byte| *byte == b';'));
-        let value = pairs.map(name_and_value).find_map(|(written, value)| {
-            value.filter(|_| written.trim_ascii_start() == name.as_bytes())
-        })?;
-        let bare = match value {
+        let mut values = pairs.map(name_and_value).filter_map(|(written, value)| {
+            value
+                .filter(|_| written.trim_ascii() == name.as_bytes())
+                .map(<[u8]>::trim_ascii)
+        });
+        let bare = match values.next()? {
             [b'"', inside @ .., b'"'] => inside,
-            _ => value,
+            value => value,
         };
         (!bare.is_empty()).then(|| Bytes::copy_from_slice(bare))
     }

@@ -43,6 +43,11 @@ pub struct Domain {
 }
 
 impl Domain {
+    /// Whether a rule starts with this key, or a proxy sends it alone.
+    pub(crate) fn expects_first(&self, key: &[u8]) -> bool {
+        self.top.keys().any(|known| known == key) || self.keys.source_of(key).is_some()
+    }
+
     pub(crate) fn plan_names(&self) -> impl Iterator<Item = &str> + Clone {
         self.plans.keys().map(|name| &**name)
     }
@@ -160,12 +165,10 @@ impl Policy {
             .map(|index| &self.domains[*index])
     }
 
-    /// The domain's keys, if the values of any are respelled. Most policies need no search for that.
-    pub(crate) fn respelling_keys(&self, domain: &[u8]) -> Option<&Keys> {
-        if !self.respells {
-            return None;
-        }
-        self.domain(domain).map(|domain| &domain.keys)
+    /// The domain, if any of its values are respelled. Most policies need no search for that.
+    pub(crate) fn respelling_domain(&self, name: &[u8]) -> Option<&Domain> {
+        let domain = self.respells.then(|| self.domain(name))??;
+        domain.keys.respells().then_some(domain)
     }
 
     /// In file order.

@@ -36,6 +36,14 @@ impl Allowance {
         Ok(())
     }
 
+    pub(super) fn divided_by(self, scale: u64) -> Self {
+        Self {
+            limit: self.limit.div_ceil(scale),
+            burst: self.burst.map(|burst| burst.div_ceil(scale)),
+            ..self
+        }
+    }
+
     pub(super) fn capacity(&self) -> u64 {
         self.burst.unwrap_or(self.limit)
     }

@@ -22,6 +22,8 @@ pub struct Comparison {
     allowance: Allowance,
     workload: Workload,
     pub results: Vec<Summary>,
+    /// Says so if the limit is too large to simulate as it is.
+    scaled: Option<String>,
     /// How to read the results, and what to know before using this limit.
     notes: Vec<String>,
     #[serde(skip)]
@@ -61,10 +63,19 @@ impl Comparison {
         "Time",
     ];
 
-    /// A workload that may send more than `most_requests` is refused.
+    /// A preset that may send more than `most_requests` is scaled down, and any other workload refused.
     pub fn new(allowance: Allowance, traffic: &Traffic, most_requests: u64) -> Result<Self> {
         allowance.check()?;
-        let workload = Workload::new(traffic, &allowance, most_requests)?;
+        let notes = notes(&allowance);
+        let scale = traffic.scale(&allowance, most_requests);
+        let asked = allowance;
+        let allowance = asked.divided_by(scale);
+        let scaled = (scale > 1).then(|| {
+            let (asked, used) = (asked.limit, allowance.limit);
+            format!("To keep the workload small, the limit and the traffic are divided by {scale}: the counts are for {used} in a period, not {asked}.")
+        });
+        let rate = traffic.rate.map(|rate| rate / scale as f64);
+        let workload = Workload::new(&Traffic { rate, ..*traffic }, &allowance, most_requests)?;
         let runs: Vec<_> = Algorithm::ALL
             .map(|algorithm| Run::new(allowance.under(algorithm), &workload))
             .into();
@@ -76,7 +87,8 @@ impl Comparison {
             allowance,
             workload,
             results,
-            notes: notes(&allowance),
+            scaled,
+            notes,
             runs,
         })
     }
@@ -85,16 +97,17 @@ impl Comparison {
 impl Report for Comparison {
     fn write(&self, document: &mut impl Document) {
         document.title("Rate-limit algorithms compared");
-        document.list([
+        let setting = [
             format!("Limit: {}.", self.allowance),
             format!("Workload: {}.", self.workload),
-        ]);
+        ];
+        document.list(setting.into_iter().chain(self.scaled.clone()));
         document.table(Self::COLUMNS, self.results.iter().map(Summary::cells));
         document.list(self.notes.iter().cloned());
         document.heading("Why so many passed");
         for (summary, run) in self.results.iter().zip(&self.runs) {
             document.list([format!("{}: {}", summary.algorithm, summary.explanation)]);
-            document.timeline(|| Timeline::of(run));
+            document.picture(|| Timeline::of(run).svg);
         }
     }
 }

@@ -3,14 +3,17 @@
 //! Every verdict comes from the code that the service decides with. Time is always passed in.
 
 mod allowance;
+pub(crate) mod cases;
 mod comparison;
 pub(crate) mod document;
 mod explanation;
 mod gate;
 pub(crate) mod generate;
+pub(crate) mod log;
 mod playground;
 pub(crate) mod replay;
 mod run;
+pub(crate) mod suggest;
 mod timeline;
 mod words;
 mod workload;

@@ -123,7 +123,10 @@ impl Timeline {
         let mut steps = (0..8)
             .flat_map(|zeros| [1, 2, 5].map(|digit| digit * 10_u64.pow(zeros) * unit / 1_000));
         let step = steps.find(|step| *step >= least).unwrap_or(least);
-        let tick = |at: Micros| {
+        let tick = |index: u64| {
+            let at = index * step;
+            // A narrow screen has room for only every other label.
+            let class = if index % 2 == 1 { "minor" } else { "" };
             let x = self.percent(at);
             let anchor = match x {
                 ..5.0 => "start",
@@ -132,12 +135,12 @@ impl Timeline {
             };
             let time = decimal(at as f64 / unit as f64, 3);
             let label = format!(
-                r#"<text x="{x:.2}%" y="246" text-anchor="{anchor}">{time}{symbol}</text>"#
+                r#"<text class="{class}" x="{x:.2}%" y="246" text-anchor="{anchor}">{time}{symbol}</text>"#
             );
             self.line("axis", at, 228, 233) + &label
         };
         (self.from.div_ceil(step)..=self.until / step)
-            .map(|index| tick(index * step))
+            .map(tick)
             .collect()
     }
 }

@@ -35,6 +35,24 @@ pub(super) fn duration(time: Micros) -> String {
     decimal(time as f64 / unit as f64, 2) + symbol
 }
 
+/// A rate in the shortest unit in which it is at least a tenth, such as `5 a second` or `2 a day`.
+pub(super) fn rate(per_second: f64) -> String {
+    let units = [
+        (Unit::Second, "a second"),
+        (Unit::Minute, "a minute"),
+        (Unit::Hour, "an hour"),
+        (Unit::Day, "a day"),
+        (Unit::Year, "a year"),
+    ];
+    let rates = units.map(|(unit, words)| (per_second * seconds(unit.micros()), words));
+    let [.., yearly] = rates;
+    let (count, words) = rates
+        .into_iter()
+        .find(|(count, _)| *count >= 0.1)
+        .unwrap_or(yearly);
+    format!("{} {words}", decimal(count, 4))
+}
+
 pub(super) fn share(part: u64, whole: u64) -> f64 {
     part as f64 / whole.max(1) as f64
 }

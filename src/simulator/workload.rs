@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::Allowance;
-use super::words::{decimal, duration};
+use super::words::{duration, rate};
 use crate::algorithm::Unit;
 use crate::model::clock::{Micros, SECOND};
 use crate::model::text::count;
@@ -66,12 +66,11 @@ pub(crate) struct Workload {
     pub(super) arrivals: Vec<Micros>,
 }
 
-impl Workload {
-    /// `most` bounds the requests together with every retry that they might make.
-    pub(super) fn new(traffic: &Traffic, allowance: &Allowance, most: u64) -> Result<Self> {
-        let (Traffic { preset, seed, .. }, limit, refill) =
-            (*traffic, allowance.limit, allowance.per_second());
-        let (requests, rate, retries) = match preset {
+impl Traffic {
+    /// The requests, the rate and the retries, of which the preset gives those that are not set.
+    fn filled_in(&self, allowance: &Allowance) -> (u64, f64, u8) {
+        let (limit, refill) = (allowance.limit, allowance.per_second());
+        let (requests, rate, retries) = match self.preset {
             Preset::FlashBurst => (80, 5.0, 0),
             Preset::Steady => (4 * limit, 0.8 * refill, 0),
             Preset::Boundary => (3 * limit, 30.0 * refill, 0),
@@ -79,11 +78,32 @@ impl Workload {
             Preset::Poisson => (10 * limit, refill, 0),
             Preset::Retry => (6 * limit, 2.0 * refill, 3),
         };
-        let (requests, rate) = (
-            traffic.requests.unwrap_or(requests),
-            traffic.rate.unwrap_or(rate),
-        );
-        let retries = traffic.retries.unwrap_or(retries);
+        (
+            self.requests.unwrap_or(requests),
+            self.rate.unwrap_or(rate),
+            self.retries.unwrap_or(retries),
+        )
+    }
+
+    /// The least power of ten by which to divide the limit and the traffic, so that the preset sends
+    /// at most so many requests. A number of requests that was chosen is never changed.
+    pub(super) fn scale(&self, allowance: &Allowance, most: u64) -> u64 {
+        let fits = |scale: &u64| {
+            let (requests, _, retries) = self.filled_in(&allowance.divided_by(*scale));
+            requests.saturating_mul(1 + u64::from(retries)) <= most
+        };
+        (0..16)
+            .map(|power| 10_u64.pow(power))
+            .find(fits)
+            .unwrap_or(1)
+    }
+}
+
+impl Workload {
+    /// `most` bounds the requests together with every retry that they might make.
+    pub(super) fn new(traffic: &Traffic, allowance: &Allowance, most: u64) -> Result<Self> {
+        let Traffic { preset, seed, .. } = *traffic;
+        let (requests, rate, retries) = traffic.filled_in(allowance);
         ensure!(requests > 0, "a workload needs at least 1 request");
         ensure!(
             rate > 0.0 && rate.is_finite(),
@@ -96,7 +116,7 @@ impl Workload {
         let tries = requests.saturating_mul(1 + u64::from(retries));
         ensure!(
             tries <= most,
-            "this workload may send {tries} requests, and at most {most} are simulated; set fewer requests"
+            "this workload may send {tries} requests, and at most {most} are simulated; lower the number of requests sent, or leave it to the preset"
         );
         let gap = SECOND as f64 / rate;
         ensure!(
@@ -158,8 +178,8 @@ impl fmt::Display for Workload {
         if self.preset.is_random() {
             write!(
                 formatter,
-                "at random and {} a second on average (seed {})",
-                decimal(self.rate, 4),
+                "at random and {} on average (seed {})",
+                rate(self.rate),
                 self.seed
             )?;
         } else {

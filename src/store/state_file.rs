@@ -6,7 +6,7 @@
 
 use std::fs::{File, OpenOptions, TryLockError};
 use std::io::{self, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -67,7 +67,14 @@ impl StateFile {
 
     /// Whether to [`Self::rewrite`] it before anything more is appended.
     pub(crate) fn needs_rewriting(&self) -> bool {
-        self.is_in_doubt || self.written.length > 2 * self.length_when_fresh + LEAST_GROWTH
+        let is_long = self.written.length > 2 * self.length_when_fresh + LEAST_GROWTH;
+        self.is_in_doubt || is_long || !self.is_at_its_path()
+    }
+
+    /// Somebody may have moved or deleted it, and the next start would then not find what is appended.
+    fn is_at_its_path(&self) -> bool {
+        let inodes = [self.written.file.metadata(), self.path.metadata()];
+        matches!(inodes.map(|file| file.map(|file| file.ino())), [Ok(open), Ok(named)] if open == named)
     }
 
     /// Puts these frames in the place of all that it holds.

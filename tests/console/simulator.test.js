@@ -3,7 +3,7 @@ import { readFile } from "node:fs/promises";
 import { after, test } from "node:test";
 
 import { serve } from "./servers.js";
-import { copiedBy, fitsEveryScreen, launch, open, setClock, shows } from "./support.js";
+import { copiedBy, fitsEveryScreen, launch, open, says, setClock, shows } from "./support.js";
 
 const browser = await launch();
 after(() => browser.close());
@@ -74,7 +74,7 @@ test("a comparison is explained, and each request can be reached by pointer and 
   await shows(page, "#algorithms .chosen td:nth-child(5)", "40 (2.00x limit)");
 
   await page.getByLabel("Per period").fill("soon");
-  await page.getByRole("alert").filter({ hasText: "write a number and a unit" }).waitFor();
+  await says(page, "#comparison [role=alert]", /^Per period: write a number and a unit/);
 });
 
 test("a link restores the settings, and configurations and Markdown can be taken away", async (t) => {
@@ -94,4 +94,85 @@ test("a link restores the settings, and configurations and Markdown can be taken
   const results = "#algorithms td, #explanation, pre";
   const expected = await page.locator(results).allTextContents();
   await shows(await open(t, browser, await copiedBy(page, "Copy link")), results, ...expected);
+});
+
+test("a large limit is compared at a smaller scale, and nothing stale can be copied", async (t) => {
+  const page = await open(t, browser, `${(await serve(t)).url}#compare?preset=overload&limit=1000&period=1s`);
+  await page.getByLabel("Requests", { exact: true }).fill("10000");
+  await says(page, "#scaled", "divided by 10: the counts are for 1000 in a period, not 10000");
+  assert.match(await copiedBy(page, "Copy policy.yaml"), /requests_per_unit: 10000\n/);
+
+  await page.getByLabel("Requests sent").fill("50000");
+  await page.getByLabel("Requests", { exact: true }).fill("7");
+  await says(page, "#comparison [role=alert]", "lower the number of requests sent");
+  assert.match(await copiedBy(page, "Copy policy.yaml"), /requests_per_unit: 7\n/);
+  assert.ok(await page.getByRole("button", { name: "Copy Markdown" }).isDisabled());
+  assert.ok(await page.getByRole("button", { name: "Save Markdown" }).isDisabled());
+
+  await page.getByLabel("Per period").fill("60");
+  await says(page, "#configuration [role=alert]", /^Per period: write a number and a unit/);
+  assert.ok(await page.getByRole("button", { name: "Copy policy.yaml" }).isDisabled());
+});
+
+test("a link with an unknown preset says so, and a slow rate stays readable", async (t) => {
+  const page = await open(t, browser, `${(await serve(t)).url}#compare?preset=tsunami&limit=1&period=1d`);
+  await says(page, "#comparison [role=alert]", "Preset: the link has “tsunami”");
+  await page.getByLabel("Preset").selectOption("poisson");
+  assert.match(await copiedBy(page, "Copy Markdown"), /at random and 1 a day on average/);
+  assert.equal(await page.getByLabel("Rate a second").getAttribute("placeholder"), "0.000011574");
+});
+
+test("on a busy timeline, a red tick shows a 429 and a green one a 200", async (t) => {
+  const page = await open(t, browser, `${(await serve(t)).url}#compare?preset=overload&limit=1000&period=1s`);
+  await says(page, "#request dd", "of 15000");
+  for (const [lane, status] of [
+    ["refused", "429"],
+    ["allowed", "200"],
+  ]) {
+    for (const tick of [300, 301, 302, 303]) {
+      const mark = await page.locator(`#timeline line.${lane}`).nth(tick).boundingBox();
+      assert.ok(mark);
+      await page.mouse.click(mark.x + mark.width / 2, mark.y + mark.height / 2);
+      await shows(page, "#request div:nth-child(3) dd", status);
+    }
+  }
+});
+
+test("traffic goes on beside a bad burst size, and takes a new rate from the moment it is set", async (t) => {
+  const page = await open(t, browser, (await serve(t)).url);
+  const total = "#try-log tbody tr";
+  await page.getByLabel("Requests a second").fill("0.5");
+  await page.getByRole("button", { name: "Start traffic" }).click();
+  await page.getByLabel("Burst size").fill("1000");
+  await setClock(page, 2);
+  await shows(page, "#try-allowed", "1");
+  await setClock(page, 3.9);
+  await page.getByLabel("Requests a second").fill("100");
+  await setClock(page, 3.95);
+  await shows(page, "#try-allowed", "6");
+  assert.equal(await page.locator(total).count(), 6);
+
+  await page.getByLabel("Requests a second").fill("1000");
+  await says(page, "#try-view [role=alert]", /^Requests a second: /);
+  await page.getByRole("button", { name: "Stop traffic" }).click();
+  await page.getByLabel("Burst size").fill("200");
+  await page.getByRole("button", { name: "Send burst" }).click();
+  await shows(page, "#try-log-cut", "These are the latest 100 of 206.");
+
+  await page.getByLabel("Capacity", { exact: true }).fill("0");
+  await says(page, "#try-view [role=alert]", /^Capacity: /);
+  await shows(page, "#level", "–");
+  assert.equal(await page.locator("#try-chart rect").count(), 0);
+});
+
+test("the error stays for as long as the service is away", async (t) => {
+  const page = await open(t, browser, (await serve(t)).url);
+  await shows(page, "#level", "10.0");
+  await page.route("**/api/simulator/*", (route) => route.abort());
+  await page.getByRole("button", { name: "Send burst" }).click();
+  for (let step = 0; step < 3; step++) await page.waitForEvent("requestfailed");
+  assert.equal(await page.locator("#try-view [role=alert]").textContent(), "Penstock does not answer.");
+  assert.equal(await page.locator(".gauge").evaluate((card) => getComputedStyle(card).opacity), "0.45");
+  await page.unrouteAll();
+  await shows(page, "#try-view [role=alert]", "");
 });

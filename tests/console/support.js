@@ -96,9 +96,13 @@ export async function copiedBy(page, name) {
  * @param {string} name
  */
 export async function fitsEveryScreen(page, name) {
-  for (const width of [375, 1920, 1320]) {
+  for (const width of [320, 390, 1920, 1320]) {
     await page.setViewportSize({ width, height: 860 });
     assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), width);
+    const counts = page.locator(".view:not([hidden]) .figures");
+    const isOnTheFirstScreen = (/** @type {Element[]} */ all) =>
+      all.every((figures) => figures.getBoundingClientRect().bottom + scrollY < 568);
+    assert.ok(await counts.evaluateAll(isOnTheFirstScreen));
     const scrollsSideways = (/** @type {Element[]} */ tables) =>
       tables.some((table) => table.scrollWidth > table.clientWidth);
     assert.equal(await page.locator("#live-view .scroll").evaluateAll(scrollsSideways), false);

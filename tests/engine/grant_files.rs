@@ -26,6 +26,8 @@ async fn the_usual_ways_to_save_a_file_grant_the_same() {
         CLEAN.replace("2027-02-05T00:00Z", "2027-02-05 01:00:00+01:00"),
         format!("\u{feff}{CLEAN}"),
         format!("Customers, January\n\n{CLEAN}"),
+        format!("[Draft] Customers, plan, 2027\n{CLEAN}k-3,,,,\n"),
+        CLEAN.replace("k-1", "k-1\u{a0}"),
         "caller,plan,set,until\napi_key=k-1,pro,,\napi_key=k-2,,monthly=900,2027-02-05".to_owned(),
         r#"{"api_key": "k-1", "plan": "pro", "until": null}
 
@@ -50,7 +52,7 @@ async fn a_bad_line_is_named_without_its_secret_and_nothing_changes() {
         (b"secret,,monthly=1.500,,", "plain digits"),
         (b"secret,pro,,05/02/2027,", "with the year first"),
         (b"secret,pro,,,Caf\xe9", "not UTF-8"),
-        (b"secret,,,,", "grants nothing"),
+        (b"1.23457E+15,pro,,,", "as a spreadsheet shortens it"),
         (b",pro,,,", "names no caller"),
         (
             b"k-1,free,,,",
@@ -75,4 +77,43 @@ async fn a_bad_line_is_named_without_its_secret_and_nothing_changes() {
         misspelt.starts_with("line 1: ") && misspelt.contains("did you mean `until`?"),
         "{misspelt}"
     );
+}
+
+#[tokio::test]
+async fn a_file_that_would_be_misread_is_refused() {
+    let member = Member::new(None).await;
+    for (file, cause) in [
+        ("k-0,pro\napi_key,plan\nk-1,pro", "line 1: it is no title"),
+        (
+            "\"api_key\": \"k-0\"}\n{\"api_key\": \"k-1\", \"plan\": \"pro\"}",
+            "line 1: it is no title",
+        ),
+        (
+            "api_key,plan,plan\nk-1,pro,free",
+            "two columns are named `plan`",
+        ),
+        (
+            "api_key,block,allow\nk-1,yes,yes",
+            "both blocked and allowed",
+        ),
+        ("api_key,block\n#3f9a1c2e,yes", "is a fingerprint"),
+        ("tenant,block\n198.51.100.0/33,yes", "prefix is too long"),
+        (
+            r#"{"api_key": 123456789012345678901234, "plan": "pro"}"#,
+            "put it in quotes",
+        ),
+    ] {
+        let error = import(&member, file.as_bytes()).await.unwrap_err();
+        assert!(error.contains(cause), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn one_caller_may_have_several_lines_that_end_at_different_times() {
+    let member = Member::new(None).await;
+    let file = "api_key,plan,until,label\nk-1,tokyo,2027-03-01,Acme\nk-1,pro,2027-06-01,Acme";
+    assert_eq!(import(&member, file.as_bytes()).await, Ok(2));
+    assert_eq!(member.capacity("api_key=k-1"), 10);
+    member.advance(100 * 24 * 60 * crate::rig::MINUTE);
+    assert_eq!(member.capacity("api_key=k-1"), 50);
 }

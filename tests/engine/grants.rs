@@ -20,6 +20,8 @@ on_both_stores!(
     a_block_covers_ranges_and_longer_descriptors_and_beats_all_else,
     a_receipt_is_settled_by_the_limit_that_is_in_force_by_then,
     reset_and_revoke_each_leave_the_others_part,
+    a_short_grant_leaves_a_longer_one_in_place,
+    a_receipt_is_settled_across_a_new_billing_day,
 );
 
 pub const POLICY: &str = "
@@ -369,4 +371,37 @@ async fn a_caller_whose_plan_has_left_the_policy_gets_the_rules_own_until_it_is_
             capacity
         );
     }
+}
+
+async fn a_short_grant_leaves_a_longer_one_in_place(redis: Option<&Redis>) {
+    let member = Member::new(redis).await;
+    for (name, minutes) in [("pro", 10), ("tokyo", 1)] {
+        let until = Some(START + minutes * MINUTE);
+        member
+            .grant(
+                "api_key=k",
+                Change {
+                    until,
+                    ..plan(name)
+                },
+            )
+            .await;
+    }
+    for (minutes, capacity) in [(0, 10), (2, 50), (9, 10)] {
+        member.advance(minutes * MINUTE);
+        assert_eq!(member.capacity("api_key=k"), capacity);
+    }
+}
+
+async fn a_receipt_is_settled_across_a_new_billing_day(redis: Option<&Redis>) {
+    let member = Member::new(redis).await;
+    member
+        .limiter
+        .engine()
+        .set_policy(load(&POLICY.replace("10}]", "10, cost: reserved}]")));
+    let reserved = member.send([costing("api_key=k", 8)]).await;
+    member.grant("api_key=k", billing_day(17)).await;
+    member.send([receipt(&reserved, "api_key", Some(1))]).await;
+    let check = member.send([costing("api_key=k", 0)]).await;
+    assert_eq!(check.headline().unwrap().remaining, 9);
 }

@@ -133,6 +133,7 @@ const HEADERS: [&[&[u8]]; 6] = [
         b"cookie: S=a;s=b=c",
         b"cookie: x=1\ncookie: s=\xe9",
         b"cookie: s =a;  s=b ; t",
+        b"cookie: t=1;\ts= \"b\" ; u",
     ],
     &[
         b"",

@@ -116,7 +116,24 @@ descriptors: [{key: a, rate_limit: {algorithm: leaky_bucket, unit: minute, reque
     assert!(
         connect(policy, "nginx")
             .stdout
-            .contains("proxy_read_timeout 601500ms;")
+            .contains("proxy_read_timeout 601525ms;")
+    );
+}
+
+#[test]
+fn the_settings_say_where_penstock_is() {
+    let settings = tempfile::NamedTempFile::with_suffix(".yaml").unwrap();
+    std::fs::write(&settings, "http: ':9480'\ngrpc: 'off'").unwrap();
+    let config = format!("--config {}", settings.path().display());
+    assert!(
+        connect(costs(), &format!("nginx {config}"))
+            .stdout
+            .contains("server 127.0.0.1:9480;")
+    );
+    assert!(
+        connect(costs(), &format!("envoy {config}"))
+            .stderr
+            .contains("needs a TCP port")
     );
 }
 

@@ -304,3 +304,94 @@ async fn an_event_is_posted_again_with_the_same_id_until_the_webhook_takes_it() 
         .process
         .wait_for_log("a restart will reopen the limits of a day or more");
 }
+
+const TWO_LIMITS: &str = "domain: test
+keys: {tenant: {secret: false}}
+plans:
+  free: [{name: monthly, unit: month, requests_per_unit: 5}]
+  pro: [{name: monthly, unit: month, requests_per_unit: 50}, {name: daily, unit: day, requests_per_unit: 9}]
+descriptors: [{key: tenant, plan: free}]";
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn grants_without_effect_are_marked_and_an_export_keeps_them_and_no_value_that_became_secret()
+{
+    let redis = Redis::start();
+    let first = Penstock::serve(TWO_LIMITS, &[("REDIS", &redis.url())]);
+    first.obey("grant test tenant=acme-corporation --plan pro --set daily=70");
+    let downgraded = first.obey("grant test tenant=acme-corporation --plan free");
+    assert!(
+        downgraded.contains("daily set to 70 (the caller has no limit of this name now)"),
+        "{downgraded}"
+    );
+    let misspelt = first.obey("grant test tennant=a --block");
+    assert!(
+        misspelt.contains("knows no descriptor that starts with this key"),
+        "{misspelt}"
+    );
+
+    let secret = TWO_LIMITS.replace("secret: false", "secret: true");
+    let export = Penstock::serve(&secret, &[("REDIS", &redis.url())]).obey("grants export");
+    let file = first.folder.path().join("export");
+    std::fs::write(&file, &export).unwrap();
+    // Under the first policy, a value that the export had held would be shown.
+    let empty = Redis::start();
+    let restored = Penstock::serve(TWO_LIMITS, &[("REDIS", &empty.url())]);
+    restored.obey(&format!("grants import {}", file.display()));
+    let listing = restored.obey("grants");
+    assert!(
+        listing.contains("daily set to 70") && !listing.contains("acme"),
+        "{listing}"
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn a_revocation_holds_against_a_grant_that_only_a_stalled_replica_knew() {
+    let redis = Redis::start();
+    let stalled = Penstock::serve(TWO_LIMITS, &[("REDIS", &redis.url())]);
+    stalled.obey("grant test tenant=gone --plan pro");
+    stalled.obey("grant test tenant=kept --plan pro");
+    stalled.process.freeze();
+    redis.run("FLUSHALL");
+    let newcomer = Penstock::serve(TWO_LIMITS, &[("REDIS", &redis.url())]);
+    assert_eq!(newcomer.order("revoke test tenant=gone").code, 3);
+    stalled.process.signal(rustix::process::Signal::CONT);
+    wait_until("the grants are back", || {
+        newcomer.obey("grants").contains("kept")
+    });
+    for replica in [&newcomer, &stalled] {
+        assert!(!replica.obey("grants").contains("gone"));
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn an_import_that_fills_redis_leaves_nothing_there() {
+    let redis = Redis::start();
+    let replica = Penstock::serve(TWO_LIMITS, &[("REDIS", &redis.url())]);
+    replica.obey("grant test tenant=earlier --plan pro");
+    let info: String = redis.query("INFO memory");
+    let used = info
+        .lines()
+        .find_map(|line| line.strip_prefix("used_memory:"))
+        .unwrap();
+    redis.run(&format!(
+        "CONFIG SET maxmemory {}",
+        used.parse::<u64>().unwrap() + 1_500_000
+    ));
+    let rows: String = (0..40_000)
+        .map(|tenant| format!("{tenant},pro\n"))
+        .collect();
+    let file = replica.folder.path().join("large.csv");
+    std::fs::write(&file, format!("tenant,plan\n{rows}")).unwrap();
+    let failed = replica.order(&format!("grants import {}", file.display()));
+    assert_eq!(failed.code, 1);
+    assert_eq!(
+        redis.query::<u64>("LLEN penstock:1{all}grants1"),
+        2,
+        "{}",
+        failed.stderr
+    );
+    replica.obey("grant test tenant=later --block");
+}

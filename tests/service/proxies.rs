@@ -2,7 +2,7 @@
 
 use axum::http::HeaderMap;
 
-use crate::support::{Gateway, Penstock, Redis, free_port, http};
+use crate::support::{Gateway, Penstock, Redis, eventually, free_port, http, wait_until};
 
 /// One key is not safe to paste into a configuration. Nothing refills while a test runs.
 const POLICY: &str = r#"
@@ -10,6 +10,7 @@ domain: my-shop.v1
 keys:
   api_key: {from: "header:X-Api-Key"}
   client: {from: address}
+  queue: {from: "header:x_queue"}
   path: {from: path}
   method: {from: method}
   host: {from: host}
@@ -27,6 +28,8 @@ descriptors:
         descriptors: [{key: client, rate_limit: &once {unit: year, requests_per_unit: 1, burst: 1}}]
   - {key: host, value: admin.test, rate_limit: *once}
   - {key: token, rate_limit: *once}
+  - {key: path, value: /static/*, exempt: true}
+  - {key: queue, rate_limit: {name: pace, algorithm: leaky_bucket, unit: second, requests_per_unit: 1000, burst: 2}}
   - key: "all \"$of\" us"
     value: "100% {{x}} $y %REQ(a)%"
     descriptors: [{key: session, rate_limit: *once}]
@@ -39,7 +42,11 @@ async fn telling_backend() -> u16 {
     let reply = async |headers: HeaderMap, body: String| {
         let keys: Vec<_> = headers.get_all("x-api-key").iter().collect();
         [
-            ("x-got", format!("{:.100}{body}", format!("{keys:?}"))),
+            ("x-got", format!("{:.100}", format!("{keys:?}{body}"))),
+            (
+                "x-asked",
+                format!("{:?}", ["upgrade", "host"].map(|name| headers.get(name))),
+            ),
             ("ratelimit-limit", "999".to_owned()),
         ]
     };
@@ -82,6 +89,7 @@ async fn the_burst_passes_and_then_retry_after_is_true(proxy: &str) {
         (refusal.status, &*refusal.header("ratelimit-remaining")),
         (429, "0")
     );
+    assert_eq!(refusal.header("x-api-key"), "");
     let wait: u64 = refusal.header("retry-after").parse().unwrap();
     assert!(
         (5999 - began.elapsed().as_secs()..=6000).contains(&wait),
@@ -119,7 +127,7 @@ async fn the_burst_passes_and_then_retry_after_is_true(proxy: &str) {
             "cookie: session=a",
             (
                 "GET /",
-                "cookie: x=1\ncookie: y=2; session=\"a\"; session=b",
+                "cookie: x=1\ncookie: y=2;\tsession = \"a\" ; session=b",
             ),
         ),
     ] {
@@ -200,6 +208,29 @@ async fn odd_headers_get_nobody_past_a_limit(proxy: &str) {
             "{shown}"
         );
     }
+    let other_spelling = gateway.send(1, "GET /", b"x_api_key: k").await;
+    assert!(
+        !other_spelling.header("x-got").contains('k'),
+        "{other_spelling:?}"
+    );
+    assert_eq!(
+        status(&gateway, 1, "GET /static/a", with_the_key(b"")).await,
+        200
+    );
+    for target in ["/api/../static/a", "/static//../api", "/static/..;/api"] {
+        // Traefik resolves the first for its back end too.
+        let is_resolved = proxy == "traefik" && target.starts_with("/api");
+        assert!(
+            status(&gateway, 1, &format!("GET {target}"), with_the_key(b"")).await == 429
+                || is_resolved,
+            "{target}"
+        );
+    }
+    // Near the size of HAProxy's buffer, the answer must not outgrow the call.
+    for size in (14_900..15_400).step_by(15) {
+        let padded = with_the_key(format!("x_queue: {}", "a".repeat(size)).as_bytes());
+        assert_ne!(status(&gateway, 1, "GET /", padded).await, 200, "{size}");
+    }
     // Most proxies turn these away themselves. None may take them for an outage.
     for others in [
         "a:\n".repeat(5_000),
@@ -221,6 +252,44 @@ async fn odd_headers_get_nobody_past_a_limit(proxy: &str) {
     assert_eq!(answer.header("x-got"), r#"["decoy"]"#);
     let answer = gateway.send(1, "GET /", b"x-api-key:\nx-api-key: k").await;
     assert!(!answer.header("x-got").contains('k'), "{answer:?}");
+}
+
+async fn websockets_and_uploads_pass_and_a_turn_past_the_timeout_is_refused(proxy: &str) {
+    let folder = tempfile::TempDir::new().unwrap();
+    let state = folder.path().join("state");
+    let (service, gateway) = start(
+        proxy,
+        &[
+            ("STATE_FILE", state.to_str().unwrap()),
+            ("STORE_TIMEOUT", "5s"),
+        ],
+        "",
+    )
+    .await;
+    let upgrade = "connection: upgrade\nupgrade: websocket\nhost: shop.test:8443\nsec-websocket-key: dGhlIHNhbXBsZSBub25jZQ==";
+    let answer = gateway.send(1, "GET /", upgrade.as_bytes()).await;
+    assert_eq!(
+        answer.header("x-asked"),
+        r#"[Some("websocket"), Some("shop.test:8443")]"#
+    );
+    let upload = http()
+        .post(format!("http://127.0.0.1:{}/", gateway.port))
+        .body(vec![b'a'; 1_500_000]);
+    assert_eq!(upload.send().await.unwrap().status(), 200);
+
+    // The configuration was written for a turn each millisecond.
+    let slower = POLICY.replace(
+        "unit: second, requests_per_unit: 1000",
+        "unit: hour, requests_per_unit: 1",
+    );
+    std::fs::write(service.policy_file(), slower).unwrap();
+    wait_until("the policy is reloaded", || {
+        service.process.log().matches("loaded the policy").count() == 2
+    });
+    eventually("a request is refused", async || {
+        status(&gateway, 1, "GET /", "x_queue: a").await == 429
+    })
+    .await;
 }
 
 async fn a_trusted_hop_names_the_caller(proxy: &str) {
@@ -291,6 +360,7 @@ macro_rules! for_each_proxy {
                 the_burst_passes_and_then_retry_after_is_true
                 a_caller_cannot_choose_its_address_or_its_path
                 odd_headers_get_nobody_past_a_limit
+                websockets_and_uploads_pass_and_a_turn_past_the_timeout_is_refused
                 a_trusted_hop_names_the_caller
                 while_penstock_is_down_it_does_what_it_says
             );

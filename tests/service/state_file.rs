@@ -120,3 +120,23 @@ fn a_file_that_cannot_be_used_stops_the_start_with_its_cause() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_reset_outlives_a_crash_and_a_file_that_was_moved_away_is_written_again() {
+    let folder = TempDir::new().unwrap();
+    let mut penstock = serve(&folder);
+    let allowed = penstock.passing(50, "tenant", "acme").await;
+    penstock.process.signal(Signal::TERM);
+    penstock.process.wait();
+
+    let mut penstock = serve(&folder);
+    penstock.obey("reset test tenant=acme");
+    penstock.process.kill();
+    let mut penstock = serve(&folder);
+    assert_eq!(penstock.passing(50, "tenant", "acme").await, allowed);
+
+    std::fs::remove_file(folder.path().join("state")).unwrap();
+    penstock.obey("grant test tenant=acme --plan pro");
+    penstock.process.kill();
+    assert!(granted(&serve(&folder)).concat().contains("tenant=acme"));
+}

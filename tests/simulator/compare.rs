@@ -124,7 +124,7 @@ fn bad_settings_are_refused_with_their_cause() {
         ("--requests 0", "at least 1 request"),
         ("--retries 11", "at most 10 times"),
         (
-            "--preset overload --limit 1000000000000000",
+            "--preset overload --requests 1000001",
             "at most 1000000 are simulated",
         ),
         ("--descriptor user", "--log"),

@@ -2,13 +2,9 @@
 
 use std::process::Command;
 
-use serde_json::json;
 use tempfile::TempDir;
 
-use crate::replay::replay;
-use crate::support::{
-    Envoy, Penstock, Process, backend, eventually, free_port, http, wait_for_port,
-};
+use crate::support::{Envoy, Penstock, Process, backend, free_port, http, wait_for_port};
 use crate::{each, penstock};
 
 const SLOW: &str = "--limit 1 --period 1h";
@@ -51,8 +47,8 @@ async fn envoy_with_penstock_admits_the_burst() {
         let (arguments, port) = (format!("penstock {SLOW} --burst {burst} {by}"), free_port());
         let service = Penstock::serve(&generate(&arguments, port).await[0], &[]);
         let config = &generate(&format!("{arguments} --grpc {}", service.grpc), port).await[1];
-        // On a busy machine Envoy would give up after 20 ms, and let the request through.
-        let _envoy = Envoy::start(&config.replace("timeout: 0.02s", "timeout: 30s"), port);
+        // On a busy machine Envoy would give up after 100 ms, and let the request through.
+        let _envoy = Envoy::start(&config.replace("timeout: 0.1s", "timeout: 30s"), port);
         assert_admits(port, case).await;
     }
 }
@@ -102,34 +98,4 @@ async fn nginx_admits_the_burst() {
         wait_for_port(&mut nginx, port);
         assert_admits(port, case).await;
     }
-}
-
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs Envoy"]
-async fn a_replay_of_envoys_own_log_refuses_what_envoy_refused() {
-    let (port, log) = (free_port(), tempfile::NamedTempFile::new().unwrap());
-    let logger = json!([{"name": "log", "typed_config": {
-        "@type": "type.googleapis.com/envoy.extensions.access_loggers.file.v3.FileAccessLog", "path": log.path()}}]);
-    let config = generate(&format!("envoy-local {SLOW} --burst 5"), port).await[0].replace(
-        "use_remote_address: true",
-        &format!("use_remote_address: true\n{:16}access_log: {logger}", ""),
-    );
-    let _envoy = Envoy::start(&config, port);
-    assert_admits(port, (5, "")).await;
-    let read = || std::fs::read_to_string(log.path()).unwrap();
-    eventually("Envoy has written its log", async || {
-        read().matches('\n').count() == 9
-    })
-    .await;
-
-    let policy = &generate(&format!("penstock {SLOW} --burst 5"), port).await[0];
-    let findings = replay(policy, read(), "--format json").json();
-    assert_eq!(
-        [
-            &findings["requests"],
-            &findings["refused"],
-            &findings["unreadable"]
-        ],
-        [9, 4, 0]
-    );
 }

@@ -72,7 +72,7 @@ fn a_leaky_bucket_gets_the_timeout_that_its_queue_needs() {
         &generate("penstock --algorithm leaky_bucket --limit 10 --period 1s --burst 5"),
         "timeout: 0.425s",
     );
-    assert_has(&generate("penstock"), "timeout: 0.02s");
+    assert_has(&generate("penstock"), "timeout: 0.1s");
     assert_has(
         &generate("nginx --algorithm leaky_bucket --burst 5"),
         "zone=callers burst=4;",
@@ -116,4 +116,11 @@ fn what_cannot_be_written_is_refused() {
     for (arguments, cause) in cases {
         assert_fails(&penstock(&format!("generate {arguments}")), cause);
     }
+}
+
+#[test]
+fn the_most_that_nginx_admits_is_that_of_its_rounded_rate() {
+    let output = penstock("generate nginx --limit 5 --period 15m --algorithm fixed_window");
+    assert_has(&output.stdout, "admits up to 19 in one period");
+    assert_has(&output.stdout, "refills 14.4 per 15m");
 }

@@ -155,13 +155,13 @@ fn each_unreadable_line_is_reported_and_the_rest_are_replayed() {
 
     let output = replay(
         POLICY,
-        "{\"time\": 0}\n{\"time\": \n\"secret\"\n{\"time\": 1, \"user\": []}",
+        "{\"time\": 0, \"user\": 1}\n{\"time\": \n\"secret\"\n{\"time\": 1, \"user\": \"REDACTED\"}",
         "",
     );
     assert_eq!(
         output.stderr,
-        "line 2: it is not one JSON object: EOF while parsing a value at column 9\n\
-         line 3: it is not a JSON object\nline 4: `user` is not a single value\n"
+        "line 2: it is not one JSON object: EOF while parsing a value at column 8\n\
+         line 3: it is not a JSON object\nline 4: the proxy has redacted `user`\n"
     );
     assert_has(&output.stdout, "3 lines could not be read");
 }
@@ -173,30 +173,16 @@ fn a_file_that_is_no_log_is_refused_with_its_cause() {
         (b"", "it is empty"),
         (&vec![0; 2 << 20], "line 1 is longer than 1 MiB"),
         (b"time,user\n", "no request"),
-        (b"\x1f\x8b\x08\0", "compressed"),
+        (b"PK\x03\x04", "compressed, and not by gzip"),
         (b"[\n{\"time\": 0}]", "one JSON array"),
         (b"2027-01-31T13:00:00Z,zoe\n", "CSV under a header"),
         (
             b"time,user,user\n0,a,b\n",
             "2 of its columns are named `user`",
         ),
-        (
-            &other_format.repeat(50).into_bytes(),
-            "none of the first 20 lines",
-        ),
+        (&other_format.repeat(50).into_bytes(), "--log-format"),
     ];
     for (log, cause) in cases {
-        assert_fails(
-            &replay(
-                POLICY,
-                log,
-                if cause.starts_with("none") {
-                    "--descriptor user=path"
-                } else {
-                    ""
-                },
-            ),
-            cause,
-        );
+        assert_fails(&replay(POLICY, log, ""), cause);
     }
 }

@@ -85,37 +85,41 @@ fn a_cost_field_weighs_each_request() {
 }
 
 #[test]
-fn lines_slightly_out_of_order_give_the_result_of_a_sorted_log() {
-    let mut lines: Vec<_> = (0..30_000)
-        .map(|index| (index / 10, format!("user-{}", index % 70)))
+fn any_order_of_the_lines_gives_the_result_of_a_sorted_log() {
+    // With a limit on all callers together, even the order within one second matters.
+    let policy = format!(
+        "{}, {{key: all, rate_limit: {{period: 1s, requests_per_unit: 3}}}}]",
+        POLICY.trim_end_matches(']')
+    );
+    let lines: Vec<_> = (0..220_000)
+        .map(|index| (index / 10, format!("user-{}", index * index % 71)))
         .collect();
-    let result = |lines: &[(usize, String)]| {
-        let findings = replay(
-            POLICY,
-            log_of(lines.iter().cloned()),
-            "--top 70 --format json",
-        )
-        .json();
+    let result = |lines: &[(usize, String)], options: &str| {
+        let options = format!("--descriptor user {options} --top 70 --reveal --format json");
+        let findings = replay(&policy, log_of(lines.iter().cloned()), &options).json();
+        let callers = &findings["rules"][0]["callers"];
         (
             findings["refused"].as_u64().unwrap(),
-            findings["late"].clone(),
-            each(&findings["rules"][0]["callers"], "refused"),
+            each(callers, "caller"),
+            each(callers, "refused"),
         )
     };
-    let sorted = result(&lines);
+    let reversed: Vec<_> = lines.iter().rev().cloned().collect();
+    assert_eq!(
+        result(&reversed, "--descriptor all:=x"),
+        result(&lines, "--descriptor all:=x")
+    );
+
+    let mut lines = lines[..30_000].to_vec();
+    let sorted = result(&lines, "");
     assert!(sorted.0 > 5_000);
     let mut random = fastrand::Rng::with_seed(1);
     lines
         .chunks_mut(500)
         .for_each(|within_a_minute| random.shuffle(within_a_minute));
-    assert_eq!(result(&lines), sorted);
-
-    lines.push((0, "straggler".to_owned()));
-    let late = replay(POLICY, log_of(lines.into_iter()), "").stdout;
-    assert_has(
-        &late,
-        "1 request came too far out of order, the first on line 30002",
-    );
+    assert_eq!(result(&lines, ""), sorted);
+    let (first_pod, second_pod): (Vec<_>, Vec<_>) = lines.into_iter().partition(|_| random.bool());
+    assert_eq!(result(&[first_pod, second_pod].concat(), ""), sorted);
 }
 
 #[test]
@@ -186,22 +190,31 @@ fn a_mapping_that_cannot_work_says_why() {
     let cases = [
         (
             "--descriptor user=client",
-            "no field `client`; it has `time`, `who`",
+            "no field `client`; its fields are `time`, `who`",
         ),
-        ("", "no field is named like the policy's keys (`user`)"),
+        (
+            "",
+            "no field `user`; its fields are `time`, `who`. Give each descriptor",
+        ),
+        (
+            "--descriptor usr=who",
+            "no rule has the keys `usr`; there are rules for `user`",
+        ),
+        ("--descriptor user=who --where state=1", "no field `state`"),
+        (
+            "--descriptor user=who --where who=b",
+            "--where leaves out every request",
+        ),
+        ("--descriptor user=who --where who>=b", "write FIELD=VALUE"),
         (
             "--descriptor user=who --time when",
             "no field with the time",
         ),
         ("--descriptor user=who --cost units", "no field `units`"),
-        ("--domain blog", "--domain: `shop`"),
+        ("--domain blog", "choose from `shop`"),
         ("--descriptor =who", "KEY=FIELD"),
     ];
     for (options, cause) in cases {
         assert_fails(&replay(POLICY, "time,who\n0,a\n", options), cause);
     }
-    assert_has(
-        &replay(POLICY, r#"{"time": 0, "who": "a"}"#, "").stdout,
-        "1 matched no rule",
-    );
 }

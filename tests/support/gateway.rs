@@ -70,7 +70,7 @@ impl Gateway {
 
         let (line, file) = match proxy {
             "envoy" | "istio" => (
-                "envoy --disable-hot-restart --concurrency 1 -c",
+                "envoy --disable-hot-restart --concurrency 1 --file-flush-interval-msec 50 -c",
                 "envoy.yaml",
             ),
             "nginx" => ("nginx -p . -e stderr -c", "nginx.conf"),
@@ -79,9 +79,9 @@ impl Gateway {
             _ => ("haproxy -f", "haproxy.cfg"),
         };
         let text = std::fs::read_to_string(folder.path().join(file)).unwrap();
-        // On a busy machine Envoy would give up after 20 ms. NGINX's workers would outlive a kill.
+        // On a busy machine Envoy would give up after 100 ms. NGINX's workers would outlive a kill.
         let text = text
-            .replace("0.02s", "30s")
+            .replace("0.1s", "30s")
             .replace("daemon off;", "daemon off; master_process off;");
         std::fs::write(folder.path().join(file), edit(text)).unwrap();
         let mut words = line.split(' ');

@@ -91,14 +91,16 @@ impl Process {
 
     /// The most memory that it has had, in bytes.
     pub fn peak_memory(&self) -> u64 {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
-        1024 * peak
-            .unwrap()
-            .trim_end_matches("kB")
-            .trim()
-            .parse::<u64>()
-            .unwrap()
+        self.peak_memory_if_running().unwrap()
+    }
+
+    pub fn peak_memory_if_running(&self) -> Option<u64> {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.id())).ok()?;
+        let peak = status
+            .lines()
+            .find_map(|line| line.strip_prefix("VmHWM:"))?;
+        let kibibytes: u64 = peak.trim_end_matches("kB").trim().parse().ok()?;
+        Some(1024 * kibibytes)
     }
 
     pub fn has_exited(&mut self) -> bool {

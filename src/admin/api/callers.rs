@@ -137,6 +137,7 @@ pub(super) async fn inspect(State(fleet): State<Arc<Fleet>>, asked: Asked) -> An
 pub(super) async fn reset(State(fleet): State<Arc<Fleet>>, asked: Asked) -> Answer<CallerView> {
     let explanation = find(&fleet, asked)?;
     let before = fleet.limiter.reset(&explanation).await?;
+    fleet.save_counters().await;
     // A rule's path may hold a secret value, so a limit without a name goes by its rate.
     let cleared = before
         .iter()

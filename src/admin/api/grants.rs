@@ -17,7 +17,7 @@ use super::subject::{Named, Subject};
 use crate::admin::problem::Answer;
 use crate::fleet::Fleet;
 use crate::grants::{
-    Caller, Change, Fact, GrantTable, Imported, Kind, Record, Revocation, Who, read_end,
+    Caller, Change, Fact, GrantTable, Imported, Record, Revocation, Who, problem_of, read_end,
 };
 use crate::model::Entry;
 use crate::model::clock::as_text;
@@ -103,21 +103,13 @@ impl GrantView {
             number: fact.number,
             until: (fact.until > 0).then(|| as_text(fact.until)),
             text: fact.to_string(),
-            problem: problem_of(fact, &record.caller, policy).map(str::to_owned),
+            problem: problem_of(fact, record, policy, grants.now()).map(str::to_owned),
         };
         Self {
             named: Named::of(&record.caller, policy, grants),
             facts: record.holding(grants.now()).map(view).collect(),
         }
     }
-}
-
-fn problem_of(fact: &Fact, caller: &Caller, policy: &Policy) -> Option<&'static str> {
-    let Some(domain) = policy.domain(caller.domain.as_bytes()) else {
-        return Some("the policy no longer has this domain");
-    };
-    (fact.is(Kind::Plan) && policy.plan(domain, &fact.text).is_none())
-        .then_some("the policy no longer has this plan")
 }
 
 pub(super) async fn grant(

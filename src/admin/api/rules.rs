@@ -219,7 +219,7 @@ fn view(fleet: &Fleet, refused: RefusedCaller, refusals: u64, reveal: bool) -> R
         domain: caller.domain.clone(),
         exact: !refused.is_cut_short && refused.entries.iter().zip(&entries).all(is_as_sent),
         entries,
-        id: caller.to_text(),
+        id: caller.to_text(&policy),
         label: fleet.engine().grants.label(caller.id()),
         rule: refused.rule,
         shadow: refused.shadow,

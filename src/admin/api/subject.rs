@@ -62,7 +62,7 @@ impl Named {
         Self {
             domain: caller.domain.clone(),
             caller: caller.shown(policy),
-            id: caller.to_text(),
+            id: caller.to_text(policy),
             label: grants.label(caller.id()),
             shared: caller.is_shared(),
         }

@@ -36,6 +36,10 @@ pub(super) fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {
             "/api/simulator/compare",
             endpoint(&background, |_, asked| compare(&asked)),
         )
+        .route(
+            "/api/simulator/generate",
+            endpoint(&background, |_, asked| generate(asked)),
+        )
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
 }
 
@@ -81,9 +85,8 @@ struct Scenario {
     allowance: Allowance,
     #[serde(default)]
     traffic: Traffic,
-    /// The one whose requests and configurations are wanted.
+    /// The one whose requests are wanted.
     algorithm: Algorithm,
-    header: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -95,54 +98,41 @@ struct Compared {
     markdown: String,
     timeline: Timeline,
     replies: Vec<Reply>,
-    configurations: [Generated; 4],
 }
 
-#[derive(Serialize)]
-struct Generated {
-    target: Target,
-    #[serde(flatten)]
-    configuration: Configuration,
-}
-
-fn compare(
-    Scenario {
-        allowance,
-        traffic,
-        algorithm,
-        header,
-    }: &Scenario,
-) -> Result<Compared> {
-    let comparison = Comparison::new(*allowance, traffic, MOST_REQUESTS)?;
+fn compare(scenario: &Scenario) -> Result<Compared> {
+    let comparison = Comparison::new(scenario.allowance, &scenario.traffic, MOST_REQUESTS)?;
     let run = comparison
         .runs
         .iter()
-        .find(|run| run.limit.algorithm == *algorithm)
-        .context("no such algorithm")?;
-    let site = Site {
-        header: header.clone(),
-        ..Site::default()
-    };
-    // That one target cannot hold the limit is no reason to hide the rest.
-    let generate = |target: Target| {
-        let failed = |error: anyhow::Error| Configuration {
-            files: Vec::new(),
-            notes: vec![error.to_string()],
-        };
-        Generated {
-            target,
-            configuration: target
-                .generate(allowance, *algorithm, &site)
-                .unwrap_or_else(failed),
-        }
-    };
+        .find(|run| run.limit.algorithm == scenario.algorithm);
+    let run = run.context("no such algorithm")?;
     Ok(Compared {
         columns: Comparison::COLUMNS,
         rows: comparison.results.iter().map(Summary::cells).collect(),
         markdown: Markdown::of(&comparison),
         timeline: Timeline::of(run),
         replies: run.replies.clone(),
-        configurations: Target::ALL.map(generate),
         comparison,
     })
+}
+
+/// A configuration needs no workload, so it does not fail with one.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Wanted {
+    target: Target,
+    allowance: Allowance,
+    algorithm: Algorithm,
+    header: Option<String>,
+}
+
+fn generate(wanted: Wanted) -> Result<Configuration> {
+    let site = Site {
+        header: wanted.header,
+        ..Site::default()
+    };
+    wanted
+        .target
+        .generate(&wanted.allowance, wanted.algorithm, &site)
 }

@@ -1,5 +1,7 @@
 //! From the headers in which a proxy describes a request, to the descriptors that Envoy would make of it.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use http::header::COOKIE;
 use http::{HeaderMap, HeaderName, HeaderValue};
@@ -12,6 +14,7 @@ use crate::policy::{Keys, Sequence, address};
 static FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 static HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 static METHOD: HeaderName = HeaderName::from_static("x-forwarded-method");
+static TIMEOUT: HeaderName = HeaderName::from_static("x-penstock-timeout-ms");
 static URI: HeaderName = HeaderName::from_static("x-forwarded-uri");
 
 pub(in crate::api) struct Described<'h> {
@@ -29,6 +32,15 @@ impl Described<'_> {
     pub(super) fn descriptors(&self, keys: &Keys) -> Result<Vec<Descriptor>, Lack> {
         let descriptor = |sequence| self.descriptor(sequence).transpose();
         keys.sequences.iter().filter_map(descriptor).collect()
+    }
+
+    /// How long the proxy will wait. A leaky bucket refuses a request whose turn comes later.
+    pub(super) fn timeout(&self) -> Option<Duration> {
+        let digits = str::from_utf8(self.lines(&TIMEOUT).next_back()?).ok()?;
+        digits
+            .parse::<u32>()
+            .ok()
+            .map(|millis| Duration::from_millis(millis.into()))
     }
 
     /// `None` if the request lacks one of its values.

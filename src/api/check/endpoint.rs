@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 use super::described::Described;
 use crate::api::decider::{CallError, Decider};
 use crate::api::plain_http::{self, HttpResponse, Problem};
+use crate::api::response::Code;
 use crate::limiter::{CallResult, Request, Undecided};
 use crate::model::text::quoted;
 
@@ -25,10 +26,17 @@ pub(in crate::api) async fn answer(
 ) -> HttpResponse {
     let answer = async {
         let (request, counted) = read(decider, domain, &described)?;
-        let response = plain_http::decide(decider, request, described.headers).await?;
+        let timeout = described
+            .timeout()
+            .map(|timeout| timeout.max(decider.limiter.least_timeout()));
+        let response = plain_http::decide(decider, request, described.headers, timeout).await?;
         let mut head = plain_http::head(&response, refusal);
         // Of a repeated header, the proxy can so give its back end only the value that was counted.
-        for (name, value) in counted {
+        // A refusal goes to the caller, who may not know that value.
+        for (name, value) in counted
+            .into_iter()
+            .filter(|_| response.overall_code == Code::Ok)
+        {
             head = head.header(name, value);
         }
         head.body(Body::empty()).map_err(Problem::internal)

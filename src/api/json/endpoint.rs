@@ -50,7 +50,7 @@ async fn decide(
         decider.count_invalid(reason);
         Problem::new(StatusCode::BAD_REQUEST, format!("{reason}: {error}"))
     })?;
-    plain_http::decide(decider, request, &head.headers).await
+    plain_http::decide(decider, request, &head.headers, None).await
 }
 
 fn as_json(response: Response) -> Result<HttpResponse, Problem> {

@@ -277,6 +277,12 @@ fn import(admin: &AdminArgs, path: &Path, domain: Option<String>) -> Result<()> 
     for line in &imported.skipped {
         eprintln!("note: line {line} was taken for a title, and skipped");
     }
+    if imported.unchecked > 0 {
+        let lines = count(imported.unchecked, "line");
+        eprintln!(
+            "note: {lines} of the export may have no effect under this policy; `penstock grants` says which"
+        );
+    }
     let ended = if imported.ended > 0 {
         format!(", and left out {} that had ended", imported.ended)
     } else {

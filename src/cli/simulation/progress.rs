@@ -3,21 +3,18 @@
 use std::io::{IsTerminal, Write};
 use std::time::{Duration, Instant};
 
-use crate::simulator::replay::Event;
+use crate::simulator::log::Event;
 
 const CLEAR_LINE: &str = "\r\x1b[K";
 
 pub(super) struct Progress {
-    /// Unknown for a pipe.
-    total_bytes: Option<u64>,
     on_terminal: bool,
     shown_at: Instant,
 }
 
 impl Progress {
-    pub(super) fn new(total_bytes: Option<u64>) -> Self {
+    pub(super) fn new() -> Self {
         Self {
-            total_bytes,
             on_terminal: std::io::stderr().is_terminal(),
             shown_at: Instant::now(),
         }
@@ -33,12 +30,10 @@ impl Progress {
         match event {
             Event::Unreadable(problem) => self.write(&format!("{problem}\n")),
             Event::Progress { .. } if self.shown_at.elapsed() < pause => {}
-            Event::Progress { lines, bytes } => {
-                let share = self
-                    .total_bytes
-                    .map(|total| format!(", {}%", (100 * bytes / total.max(1)).min(100)));
+            Event::Progress { requests, share } => {
+                let share = share.map(|share| format!(", {:.0}%", 100.0 * share.min(1.0)));
                 self.write(&format!(
-                    "Read {lines} lines{}{end}",
+                    "Read {requests} requests{}{end}",
                     share.unwrap_or_default()
                 ));
                 self.shown_at = Instant::now();

@@ -1,31 +1,18 @@
 //! `simulate`: compare the algorithms, or replay a log.
 
-use std::fs::File;
-use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
+use super::format::Format;
 use super::progress::Progress;
-use super::text::Text;
 use crate::cli::output::exit_code;
-use crate::cli::output::{json, say};
 use crate::cli::settings::load_policy;
-use crate::model::text::printable;
-use crate::policy::Policy;
-use crate::simulator::document::{Document, Html, Markdown, Report};
+use crate::simulator::log::LogOptions;
 use crate::simulator::{Allowance, Comparison, Traffic, replay};
 
 const MOST_REQUESTS: u64 = 1_000_000;
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
-    Text,
-    Json,
-    Markdown,
-    Html,
-}
 
 /// Compare the six algorithms on made-up traffic, or replay a log against a policy
 ///
@@ -35,8 +22,10 @@ enum Format {
   penstock simulate --preset flash_burst --limit 20 --period 60s --burst 20
   penstock simulate --preset boundary --limit 100 --period 1m --format html > report.html
   penstock simulate --policy policy.yaml --log requests.csv --descriptor api_key=key
-  zcat access.log.gz | penstock simulate --policy policy.yaml --log - --descriptor remote_address")]
+  penstock simulate --policy policy.yaml --log access.log access.log.*.gz --where status=401")]
 #[command(mut_group("replay", |group| group.requires("log")))]
+#[command(mut_group("reading", |group| group.requires("log")))]
+#[command(mut_arg("log", |log| log.requires("policy").conflicts_with_all(["Allowance", "Traffic"])))]
 pub(in crate::cli) struct Simulate {
     #[arg(long, default_value = "text")]
     format: Format,
@@ -52,9 +41,6 @@ pub(in crate::cli) struct Simulate {
         help_heading = "Replaying"
     )]
     policy: Option<PathBuf>,
-    /// CSV, JSON Lines or Envoy's default access log; - reads standard input
-    #[arg(long, value_name = "FILE", requires = "policy", conflicts_with_all = ["Allowance", "Traffic"], help_heading = "Replaying")]
-    log: Option<PathBuf>,
     /// The service's settings file, for the defaults that it sets
     #[arg(
         long,
@@ -64,13 +50,15 @@ pub(in crate::cli) struct Simulate {
     )]
     config: Option<PathBuf>,
     #[command(flatten, next_help_heading = "Replaying")]
+    logs: LogOptions,
+    #[command(flatten, next_help_heading = "Replaying")]
     replay: replay::Options,
 }
 
 impl Simulate {
     pub(crate) fn run(&self) -> Result<ExitCode> {
-        let (Some(policy), Some(log)) = (&self.policy, &self.log) else {
-            self.print(&Comparison::new(
+        let Some(policy) = &self.policy else {
+            self.format.print(&Comparison::new(
                 self.allowance,
                 &self.traffic,
                 MOST_REQUESTS,
@@ -78,32 +66,11 @@ impl Simulate {
             return Ok(ExitCode::SUCCESS);
         };
         let policy = load_policy(self.config.as_deref(), policy)?.into_result()?;
-        let name = printable(log.as_os_str().as_encoded_bytes(), 200);
-        let findings = self
-            .replay(&policy, log)
-            .with_context(|| format!("cannot replay {name}"))?;
-        self.print(&findings)?;
-        Ok(exit_code(findings.unreadable == 0))
-    }
-
-    fn replay(&self, policy: &Policy, log: &Path) -> Result<replay::Findings> {
-        let (input, size): (Box<dyn Read>, _) = if log == Path::new("-") {
-            (Box::new(std::io::stdin().lock()), None)
-        } else {
-            let file = File::open(log)?;
-            let size = Some(file.metadata()?.len()).filter(|size| *size > 0);
-            (Box::new(file), size)
-        };
-        let mut progress = Progress::new(size);
-        replay::replay(policy, input, &self.replay, |event| progress.show(event))
-    }
-
-    fn print(&self, report: &(impl Report + serde::Serialize)) -> Result<()> {
-        match self.format {
-            Format::Text => say(Text::of(report)),
-            Format::Json => json(report),
-            Format::Markdown => say(Markdown::of(report)),
-            Format::Html => say(Html::of(report)),
-        }
+        let mut progress = Progress::new();
+        let findings = replay::replay(&policy, &self.logs, &self.replay, move |event| {
+            progress.show(event)
+        })?;
+        self.format.print(&findings)?;
+        Ok(exit_code(findings.log.unreadable == 0))
     }
 }

@@ -30,6 +30,10 @@ impl Document for Text {
         );
     }
 
+    fn code(&mut self, text: &str) {
+        self.0 += &format!("\n{text}\n\n");
+    }
+
     fn finish(self) -> String {
         self.0.trim_end().to_owned()
     }

@@ -1,15 +1,16 @@
 -- Asks Penstock about a request. It leaves the status in txn.penstock_status, and each header of the
 -- answer in a variable such as txn.penstock.retry_after.
 
-local NO_ANSWER = 503
+local NO_ANSWER, MARGIN_SECONDS = 503, 1
 
-local function describe(txn, path, header_names)
-  local lines = { 'GET ' .. path .. ' HTTP/1.1', 'Host: penstock' }
+local function describe(txn, path, header_names, milliseconds)
+  local lines = { 'GET ' .. path .. ' HTTP/1.1', 'Host: penstock', 'X-Penstock-Timeout-Ms: ' .. milliseconds }
   local headers = txn.http:req_get_headers()
   local function copy(name)
-    local values = headers[name] or {}
-    for index = 0, #values do
-      lines[#lines + 1] = values[index] and name .. ': ' .. values[index]
+    local values = headers[name]
+    -- HAProxy numbers a header's values from 0.
+    for index = 0, values and #values or -1 do
+      lines[#lines + 1] = name .. ': ' .. values[index]
     end
   end
   for name in header_names:gmatch('%S+') do
@@ -38,9 +39,9 @@ local function read_answer(txn, socket)
 end
 
 local function ask(txn, address, path, header_names, milliseconds)
-  local call = describe(txn, path, header_names)
+  local call = describe(txn, path, header_names, milliseconds)
   local socket = core.tcp()
-  socket:settimeout(milliseconds / 1000)
+  socket:settimeout(milliseconds / 1000 + MARGIN_SECONDS)
   local status = socket:connect(address) and socket:send(call) and read_answer(txn, socket)
   socket:close()
   txn:set_var('txn.penstock_status', status or NO_ANSWER)

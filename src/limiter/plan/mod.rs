@@ -62,17 +62,16 @@ impl<'a> Plan<'a> {
             .iter()
             .map(|descriptor| &descriptor.entries[..]);
         plan.access = grants.and_then(|grants| grants.access(&domain.name, entries));
+        if plan.access.is_none() {
+            plan.unclear = unclear_descriptor(request, &domain.keys);
+        }
+        let mut nodes = plan.matches.iter().filter_map(|matched| matched.node);
         plan.is_exempt = match &plan.access {
             Some(access) => !access.is_block,
-            None => plan
-                .matches
-                .iter()
-                .filter_map(|matched| matched.node)
-                .any(|node| node.exempt && !node.shadow),
+            None => plan.unclear.is_none() && nodes.any(|node| node.exempt && !node.shadow),
         };
         if !plan.is_exempt {
             plan.add_charges(policy, quota_mode);
-            plan.unclear = unclear_descriptor(request, &domain.keys);
         }
         if plan.is_barred() {
             plan.keep_only_what_must_be_recorded();

@@ -10,7 +10,7 @@ pub(crate) const SEPARATORS: [u8; 4] = *b",;\t|";
 
 pub(crate) struct Csv {
     reader: Box<Reader>,
-    separator: u8,
+    pub separator: u8,
     pub header: Vec<String>,
     header_line: Vec<u8>,
     /// The cells of the current row, end to end, and where each ends. Both have room to spare.

@@ -11,7 +11,6 @@ pub(crate) struct Lines<R> {
     /// Cut off once it is too long. The rest of it is skipped only when the next is wanted.
     line: Vec<u8>,
     pub number: u64,
-    pub bytes_read: u64,
     is_cut_off: bool,
     after_return: bool,
     repeat: bool,
@@ -28,7 +27,6 @@ impl<R: Read> Lines<R> {
             input,
             line: Vec::new(),
             number: 0,
-            bytes_read: 0,
             is_cut_off: false,
             after_return: false,
             repeat: false,
@@ -74,7 +72,6 @@ impl<R: Read> Lines<R> {
             self.after_return = end.is_some_and(|end| buffer[end] == b'\r');
             let used = end.map_or(buffer.len(), |end| end + 1);
             self.input.consume(used);
-            self.bytes_read += used as u64;
             self.is_cut_off = end.is_none() && self.line.len() > LONGEST_LINE;
             if end.is_some() || self.is_cut_off {
                 return Ok(true);

@@ -13,9 +13,9 @@ use crate::model::clock::{Micros, SECOND};
 use crate::model::text::quoted;
 
 /// The year 2100, a little before the store's expiry times run out.
-const LATEST: Micros = 4_102_444_800 * SECOND;
+pub(crate) const LATEST: Micros = 4_102_444_800 * SECOND;
 /// The year 2001. From then to [`LATEST`], the size of a Unix time tells its unit.
-const EARLIEST_UNIX: Micros = 1_000_000_000 * SECOND;
+pub(crate) const EARLIEST_UNIX: Micros = 1_000_000_000 * SECOND;
 /// A first time below this counts seconds from the start. A spreadsheet's day numbers are above it.
 const LATEST_START: Micros = 20_000 * SECOND;
 /// Seconds to nanoseconds, each in nanoseconds.
@@ -98,6 +98,11 @@ impl TimeFormat {
     }
 }
 
+/// A length of time, as a number of seconds.
+pub(crate) fn seconds(text: &[u8]) -> Option<Micros> {
+    number(text, UNITS[0])
+}
+
 /// Digits, with a fraction after a point or a comma.
 fn number(text: &[u8], unit_nanos: u64) -> Option<Micros> {
     let (whole, fraction) = match memchr::memchr2(b'.', b',', text) {
@@ -148,7 +153,7 @@ impl Times {
         if text.is_empty() {
             return Err("it has no time".to_owned());
         }
-        let elapsed = || number(text, UNITS[0]);
+        let elapsed = || seconds(text);
         if !self.is_given
             && self
                 .is_elapsed

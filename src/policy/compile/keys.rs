@@ -31,7 +31,7 @@ pub(super) fn register(
         at,
     };
     if let Some(earlier) = keys.by_name.get(&key.name) {
-        if !earlier.says_the_same_as(&key) {
+        if **earlier != key {
             let message = format!(
                 "{} says something else of the key {}",
                 earlier.file,
@@ -111,9 +111,14 @@ fn sequences(policy: &Policy, keys: &Keys, nodes: &[&Node]) -> Vec<Sequence> {
             kinds.add(of_plans);
         }
     }
-    // A key that no rule needs is sent alone, so that a grant can block or allow by it.
-    let needed: HashSet<&[u8]> = by_names.keys().flatten().copied().collect();
-    for key in keys.iter().filter(|key| !needed.contains(&key.name[..])) {
+    // A grant blocks or allows by the start of a descriptor, so a key that starts none is sent alone.
+    let firsts: HashSet<&[u8]> = by_names.keys().map(|names| names[0]).collect();
+    let tells_callers_apart = |key: &&Key| !matches!(key.source, Some(KeySource::Value(_)));
+    for key in keys
+        .iter()
+        .filter(tells_callers_apart)
+        .filter(|key| !firsts.contains(&key.name[..]))
+    {
         by_names.insert(vec![&key.name], Kinds::default());
     }
 

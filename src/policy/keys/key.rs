@@ -19,6 +19,17 @@ pub(crate) struct Key {
     pub(in crate::policy) at: Position,
 }
 
+/// Where it is written makes no difference.
+impl PartialEq for Key {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+            && self.is_secret == other.is_secret
+            && self.source == other.source
+            && self.estimate == other.estimate
+            && self.true_cost == other.true_cost
+    }
+}
+
 impl Key {
     pub(crate) fn name(&self) -> Cow<'_, str> {
         String::from_utf8_lossy(&self.name)
@@ -26,13 +37,6 @@ impl Key {
 
     pub(in crate::policy) fn has_a_cost(&self) -> bool {
         self.estimate.is_some() || self.true_cost.is_some()
-    }
-
-    pub(in crate::policy) fn says_the_same_as(&self, other: &Self) -> bool {
-        self.is_secret == other.is_secret
-            && self.source == other.source
-            && self.estimate == other.estimate
-            && self.true_cost == other.true_cost
     }
 
     /// The form in which its values are matched and counted.

@@ -2,7 +2,7 @@
 
 mod key;
 mod sequence;
-mod spelling;
+pub(crate) mod spelling;
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -15,6 +15,7 @@ pub(crate) use self::key::Key;
 pub(super) use self::sequence::Kinds;
 pub(crate) use self::sequence::Sequence;
 use self::spelling::Unclear;
+use super::sources::KeySource;
 use crate::model::Entry;
 
 /// The keys of one domain.
@@ -33,6 +34,10 @@ impl Keys {
     /// Whether this key's values must stay out of Redis, logs and events.
     pub(crate) fn is_secret(&self, name: &[u8]) -> bool {
         self.by_name.get(name).is_none_or(|key| key.is_secret)
+    }
+
+    pub(crate) fn source_of(&self, name: &[u8]) -> Option<&KeySource> {
+        self.by_name.get(name)?.source.as_ref()
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Key> {
@@ -61,9 +66,14 @@ impl Keys {
         entries.iter().map(respelled).collect()
     }
 
-    /// Whether the entry is a path that servers read in different ways.
+    /// Whether the entry was left as it came, because servers read its path in different ways.
     pub(crate) fn is_unclear(&self, entry: &Entry) -> bool {
-        self.spell(entry).is_some_and(|spelled| spelled.is_err())
+        self.spell(entry)
+            .is_some_and(|usual| !usual.is_ok_and(|usual| *usual == *entry.value))
+    }
+
+    pub(crate) fn climbs(&self, entry: &Entry) -> bool {
+        self.source_of(&entry.key) == Some(&KeySource::Path) && spelling::climbs(&entry.value)
     }
 
     fn spell<'e>(&self, entry: &'e Entry) -> Option<Result<Cow<'e, [u8]>, Unclear>> {

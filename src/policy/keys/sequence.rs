@@ -8,6 +8,7 @@ use crate::policy::sources::{Estimate, KeySource, TrueCost};
 use crate::policy::spec::CostKind;
 
 /// It stands for all the rules that lie at the end of these keys, whatever their values.
+#[derive(PartialEq)]
 pub(crate) struct Sequence {
     /// Each has a source.
     pub keys: Vec<Arc<Key>>,
@@ -42,7 +43,7 @@ impl Sequence {
 }
 
 /// Which kinds of limit there are among some rules.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) struct Kinds {
     pub reserved: bool,
     pub reported: bool,

@@ -8,7 +8,7 @@ use percent_encoding::{AsciiSet, CONTROLS, percent_decode, percent_encode};
 
 /// A path that servers resolve in different ways. No one counter is the right one for it.
 #[derive(Debug, PartialEq)]
-pub(in crate::policy) struct Unclear;
+pub(crate) struct Unclear;
 
 /// Those that Envoy's `normalize_path` escapes, and the percent sign.
 const ESCAPED: &AsciiSet = &CONTROLS
@@ -26,7 +26,7 @@ const ESCAPED: &AsciiSet = &CONTROLS
     .add(b'}');
 
 /// Drops the query, merges slashes, resolves dots, and escapes only what must be.
-pub(super) fn path(target: &[u8]) -> Result<Cow<'_, [u8]>, Unclear> {
+pub(crate) fn path(target: &[u8]) -> Result<Cow<'_, [u8]>, Unclear> {
     let end = memchr::memchr2(b'?', b'#', target).unwrap_or(target.len());
     let written = &target[..end];
     if is_plain(written) {
@@ -39,7 +39,9 @@ pub(super) fn path(target: &[u8]) -> Result<Cow<'_, [u8]>, Unclear> {
     let slashes = memchr::memchr_iter(b'/', written).count();
     let has_odd_slashes =
         segments.len() != slashes + 1 || written.windows(2).any(|pair| pair == b"//");
-    if has_odd_slashes && segments.contains(&&b".."[..]) {
+    // Java's servers drop what follows a `;`, and so see dots where others see none.
+    let has_hidden_dots = segments.iter().any(|segment| segment.starts_with(b"..;"));
+    if has_hidden_dots || (has_odd_slashes && segments.contains(&&b".."[..])) {
         return Err(Unclear);
     }
 
@@ -66,6 +68,18 @@ pub(super) fn path(target: &[u8]) -> Result<Cow<'_, [u8]>, Unclear> {
         .into())
 }
 
+/// Whether it has a `..`, which some servers do not resolve.
+pub(super) fn climbs(target: &[u8]) -> bool {
+    let written = target
+        .split(|byte| matches!(byte, b'?' | b'#'))
+        .next()
+        .unwrap_or_default();
+    let decoded: Cow<[u8]> = percent_decode(written).into();
+    decoded
+        .split(|byte| *byte == b'/')
+        .any(|segment| segment == b"..")
+}
+
 /// Nearly every path is, and then needs no copy.
 fn is_plain(path: &[u8]) -> bool {
     let is_ordinary = |byte: &u8| byte.is_ascii_alphanumeric() || b"/-_.~:@,=+".contains(byte);
@@ -74,7 +88,7 @@ fn is_plain(path: &[u8]) -> bool {
 }
 
 /// In small letters, without a port or a final dot.
-pub(super) fn host(authority: &[u8]) -> Cow<'_, [u8]> {
+pub(crate) fn host(authority: &[u8]) -> Cow<'_, [u8]> {
     let end = match authority {
         [b'[', ..] => memchr::memchr(b']', authority).map(|bracket| bracket + 1),
         _ => memchr::memchr(b':', authority),
@@ -131,7 +145,13 @@ mod tests {
 
     #[test]
     fn dots_beside_odd_slashes_are_unclear() {
-        for written in ["/a//../b", "/a%2fb/../c", "/a/..%2Fb", "/a\\..\\b"] {
+        for written in [
+            "/a//../b",
+            "/a/..;/b",
+            "/a%2fb/../c",
+            "/a/..%2Fb",
+            "/a\\..\\b",
+        ] {
             assert_eq!(spelled(written), Err(Unclear), "{written}");
         }
         assert_eq!(spelled("/a/../b?next=//c/..").as_deref(), Ok("/b"));

@@ -2,7 +2,7 @@
 //! at once.
 
 mod fields;
-mod values;
+pub(crate) mod values;
 
 use self::fields::{Fields, Section};
 use super::spec::{
@@ -10,25 +10,12 @@ use super::spec::{
     ReplacesSpec,
 };
 use super::yaml::{self, Document, Kind, Yaml};
-use super::{Diagnostics, Position, SourceFile};
+use super::{Diagnostics, SourceFile};
 use crate::algorithm::{Algorithm, Unit};
 use crate::model::FailureMode;
 
 pub(super) fn file(source: &SourceFile, diagnostics: &mut Diagnostics) -> Option<FileSpec> {
-    diagnostics.enter(&source.name);
-    let (text, _, malformed) = encoding_rs::UTF_8.decode(&source.bytes);
-    if malformed {
-        let line = text
-            .lines()
-            .position(|line| line.contains(char::REPLACEMENT_CHARACTER))
-            .unwrap_or_default();
-        let at = Position {
-            line: u32::try_from(line + 1).unwrap_or_default(),
-            column: 1,
-        };
-        diagnostics.error(at, "this line is not UTF-8 text", "save the file as UTF-8");
-        return None;
-    }
+    let text = source.text(diagnostics)?;
     let Document { root, mappings } = yaml::parse(&text, diagnostics)?;
     if root.kind == Kind::Null {
         diagnostics.error(root.at, "the file is empty", "start it with `domain: NAME`");

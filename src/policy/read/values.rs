@@ -9,9 +9,9 @@ use crate::model::text::{nearest, quoted};
 use crate::policy::yaml::{Kind, Yaml};
 
 /// The error is the fix.
-pub(super) type Read<T> = Result<T, String>;
+pub(crate) type Read<T> = Result<T, String>;
 
-pub(super) fn describe(yaml: &Yaml) -> String {
+pub(crate) fn describe(yaml: &Yaml) -> String {
     match yaml.kind {
         Kind::Null => "nothing".to_owned(),
         Kind::Plain | Kind::Quoted => quoted(yaml.text().unwrap_or_default()),
@@ -20,7 +20,7 @@ pub(super) fn describe(yaml: &Yaml) -> String {
     }
 }
 
-pub(super) fn text(yaml: &Yaml) -> Read<String> {
+pub(crate) fn text(yaml: &Yaml) -> Read<String> {
     yaml.text()
         .map(str::to_owned)
         .ok_or_else(|| "write a piece of text, in quotes if it has brackets".to_owned())
@@ -32,7 +32,7 @@ pub(super) fn parsed<T: FromStr<Err = String>>(yaml: &Yaml) -> Read<T> {
 }
 
 /// One or a list.
-pub(super) fn several<T>(yaml: &Yaml, read: fn(&Yaml) -> Read<T>) -> Read<Vec<T>> {
+pub(crate) fn several<T>(yaml: &Yaml, read: fn(&Yaml) -> Read<T>) -> Read<Vec<T>> {
     match yaml.kind {
         Kind::List => yaml.items().map(|item| read(&item)).collect(),
         _ => Ok(vec![read(yaml)?]),
@@ -66,7 +66,7 @@ pub(super) fn flag(yaml: &Yaml) -> Read<bool> {
         .ok_or_else(|| "write true or false".to_owned())
 }
 
-pub(super) fn count(yaml: &Yaml) -> Read<u64> {
+pub(crate) fn count(yaml: &Yaml) -> Read<u64> {
     let count = yaml
         .text()
         .and_then(integer)
@@ -83,14 +83,14 @@ pub(super) fn share(yaml: &Yaml) -> Read<f64> {
         .ok_or_else(|| "write shares above 0 and up to 1, such as [0.8, 1]".to_owned())
 }
 
-pub(super) fn period(yaml: &Yaml) -> Read<Period> {
+pub(crate) fn period(yaml: &Yaml) -> Read<Period> {
     yaml.text()
         .unwrap_or_default()
         .parse::<Period>()
         .map_err(|error| error.to_string())
 }
 
-pub(super) fn choice<T: Copy>(
+pub(crate) fn choice<T: Copy>(
     yaml: &Yaml,
     choices: &[T],
     name: impl Fn(T) -> &'static str,

@@ -5,8 +5,10 @@
 //! combined field by field.
 
 mod mapping;
+mod no_break_spaces;
 mod parse;
 mod value;
 
+pub(crate) use parse::parse_all;
 pub(super) use parse::{Document, parse};
-pub(super) use value::{Kind, Yaml};
+pub(crate) use value::{Kind, Yaml};

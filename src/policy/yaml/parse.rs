@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 
 use bytes::Bytes;
-use granit_parser::{Event, Marker, Parser, ScalarStyle};
+use granit_parser::{Event, Marker, Parser, ScalarStyle, ScanError, Span};
 
 use super::mapping::{self, Keys};
+use super::no_break_spaces;
 use super::value::{Kind, Mark, Tape, Yaml};
 use crate::policy::{Diagnostics, Position};
 
@@ -29,45 +30,67 @@ struct Size {
     mappings: usize,
 }
 
-/// `None` after an error.
+/// Reads the first document. `None` after an error.
 pub(crate) fn parse(text: &str, diagnostics: &mut Diagnostics) -> Option<Document> {
+    no_break_spaces::check(text, diagnostics).then_some(())?;
+    let mut events = Parser::new_from_str(text);
+    // Room that is not used costs nothing, while a tape that grows leaves its old copy behind.
+    let tape = Tape::with_capacity(4 * text.len());
+    let document = next_document(&mut events, tape, diagnostics).ok()?;
+    let later = events.find_map(|event| match event {
+        Ok((event, span)) => (event.is_node() && !is_null(&event)).then_some(span.start),
+        Err(error) => Some(*error.marker()),
+    });
+    if let Some(start) = later {
+        let message = "only the first YAML document is read, and it ends before here";
+        let fix =
+            "check its indentation; another domain needs a file of its own, in the same folder";
+        diagnostics.warn(position(&start), message, fix);
+    }
+    Some(document.unwrap_or_default())
+}
+
+/// Reads every document. `None` after an error.
+pub(crate) fn parse_all(text: &str, diagnostics: &mut Diagnostics) -> Option<Vec<Yaml>> {
+    no_break_spaces::check(text, diagnostics).then_some(())?;
+    let mut events = Parser::new_from_str(text);
+    let mut roots = Vec::new();
+    while let Some(document) = next_document(&mut events, Tape::default(), diagnostics).ok()? {
+        roots.push(document.root);
+    }
+    Some(roots)
+}
+
+/// `None` at the end of the text.
+fn next_document<'t>(
+    events: impl Iterator<Item = Result<(Event<'t>, Span), ScanError>>,
+    tape: Tape,
+    diagnostics: &mut Diagnostics,
+) -> Result<Option<Document>, Refused> {
     let mut builder = Builder {
         diagnostics,
-        // Room that is not used costs nothing, while a tape that grows leaves its old copy behind.
-        tape: Tape::with_capacity(4 * text.len()),
+        tape,
         open: Vec::new(),
         anchors: HashMap::new(),
         expanded_bytes: 0,
     };
-    let mut events = Parser::new_from_str(text);
-    while let Some(event) = events.next() {
+    for event in events {
         let (event, span) = match event {
             Ok(event) => event,
             Err(error) => {
                 let message = format!("not valid YAML: {}", error.info());
                 let fix = "check the indentation here and just above, and quote text that starts with * or holds `: `";
-                diagnostics.error(position(error.marker()), message, fix);
-                return None;
+                return builder.refuse(position(error.marker()), &message, fix);
             }
         };
-        if let Some(size) = builder.accept(&event, position(&span.start)).ok()? {
-            let root = builder.tape.into_first();
-            let later = events.find_map(|event| match event {
-                Ok((event, span)) => (event.is_node() && !is_null(&event)).then_some(span.start),
-                Err(error) => Some(*error.marker()),
-            });
-            if let Some(start) = later {
-                let message = "only the first YAML document is read, and it ends before here";
-                let fix = "check its indentation; another domain needs a file of its own, in the same folder";
-                diagnostics.warn(position(&start), message, fix);
-            }
-            return Some(Document {
-                root,
+        if let Some(size) = builder.accept(&event, position(&span.start))? {
+            return Ok(Some(Document {
+                root: builder.tape.into_first(),
                 mappings: size.mappings,
-            });
+            }));
         }
     }
-    Some(Document::default())
+    Ok(None)
 }
 
 fn position(marker: &Marker) -> Position {

@@ -1,5 +1,4 @@
 use super::Document;
-use crate::simulator::Timeline;
 
 /// Colours, tables and the timeline. The console uses it too.
 pub(crate) const THEME: &str = include_str!("theme.css");
@@ -46,8 +45,15 @@ impl Document for Html {
         );
     }
 
-    fn timeline(&mut self, draw: impl FnOnce() -> Timeline) {
-        self.body += &format!("<div class=\"card\">{}</div>\n", draw().svg);
+    fn code(&mut self, text: &str) {
+        self.body += &format!(
+            "<div class=\"card scroll\">{}</div>\n",
+            element("pre", text)
+        );
+    }
+
+    fn picture(&mut self, draw: impl FnOnce() -> String) {
+        self.body += &format!("<div class=\"card\">{}</div>\n", draw());
     }
 
     fn finish(self) -> String {

@@ -34,6 +34,13 @@ impl Document for Markdown {
         self.0.push('\n');
     }
 
+    /// Unlike a fence, indenting cannot be ended by the text.
+    fn code(&mut self, text: &str) {
+        self.0
+            .extend(text.lines().map(|line| format!("    {line}\n")));
+        self.0.push('\n');
+    }
+
     fn finish(self) -> String {
         self.0.trim_end().to_owned()
     }

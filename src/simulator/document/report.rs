@@ -1,7 +1,5 @@
 //! What a report says, apart from the format that it is shown in.
 
-use crate::simulator::timeline::Timeline;
-
 pub(crate) trait Report {
     fn write(&self, document: &mut impl Document);
 }
@@ -26,8 +24,11 @@ pub(crate) trait Document: Default {
         rows: impl IntoIterator<Item = [String; N]>,
     );
 
-    /// A format without pictures leaves it undrawn.
-    fn timeline(&mut self, _draw: impl FnOnce() -> Timeline) {}
+    /// Lines of YAML, to be copied as they are.
+    fn code(&mut self, text: &str);
+
+    /// `draw` makes an SVG that holds no text from users. A format without pictures leaves it undrawn.
+    fn picture(&mut self, _draw: impl FnOnce() -> String) {}
 
     fn finish(self) -> String;
 }

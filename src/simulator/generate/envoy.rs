@@ -48,8 +48,11 @@ descriptors:
     let policy = Policy::parse(&text, &Defaults::default()).into_result()?;
     let setup = Setup {
         addresses: site.addresses.clone(),
-        penstock: Some(site.grpc.clone()),
-        ..Setup::default()
+        penstock: site.grpc.clone(),
+        when_down: None,
+        trusted_hops: 0,
+        store_timeout: Duration::ZERO,
+        response_headers: Vec::new(),
     };
     let mut configuration = Proxy::Envoy.connect(&policy, &policy.domains()[0], &setup)?;
     configuration.files.insert(

@@ -1,7 +1,7 @@
 //! The gateways that a limit can be written for.
 
 use anyhow::{Result, ensure};
-use serde::Serialize;
+use serde::Deserialize;
 
 use super::site::Site;
 use super::{envoy, nginx, redis_cell};
@@ -10,7 +10,7 @@ use crate::connect::{Configuration, File};
 use crate::model::text::{is_made_of, quoted};
 use crate::simulator::Allowance;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Target {
     /// A policy, and an Envoy that asks Penstock
@@ -25,13 +25,6 @@ pub(crate) enum Target {
 }
 
 impl Target {
-    pub(crate) const ALL: [Self; 4] = [
-        Self::Penstock,
-        Self::EnvoyLocal,
-        Self::Nginx,
-        Self::RedisCell,
-    ];
-
     pub(crate) fn generate(
         self,
         allowance: &Allowance,
@@ -86,7 +79,11 @@ impl Target {
                 | Algorithm::Ban),
             ) => Some(format!(
                 "Not exact: this target has no {window}. Its bucket admits up to {} in one period.",
-                limit.capacity + limit.count - 1
+                match self {
+                    Self::Nginx => nginx::most_in_a_period(limit),
+                    Self::Penstock | Self::EnvoyLocal | Self::RedisCell =>
+                        u128::from(limit.capacity + limit.count - 1),
+                }
             )),
         }
     }

@@ -9,6 +9,7 @@ use super::options::Options;
 use crate::limiter::{Decided, MostRefused};
 use crate::model::Entry;
 use crate::model::text::{printable, shortened};
+use crate::simulator::log::{Place, Summary};
 use crate::store::{CounterKey, LimitId};
 
 pub(super) const MOST_CALLERS: usize = 100_000;
@@ -17,17 +18,17 @@ pub(super) struct Refused {
     rule_index: usize,
     entries: Vec<Entry>,
     /// That of its first refusal.
-    line: u64,
+    place: Place,
 }
 
 impl Refused {
-    pub(super) fn new(decided: &Decided, rule_index: usize, line: u64) -> Self {
+    pub(super) fn new(decided: &Decided, rule_index: usize, place: Place) -> Self {
         // They are copied, since the originals may keep much more of the log alive.
         let copy = |entry: &Entry| Entry::new(&entry.key, &entry.value);
         Self {
             rule_index,
             entries: decided.descriptor.entries.iter().map(copy).collect(),
-            line,
+            place,
         }
     }
 }
@@ -35,6 +36,7 @@ impl Refused {
 /// The lists are kept by the index of their rule.
 pub(super) fn by_rule(
     refused: &MostRefused<Refused>,
+    log: &Summary,
     options: &Options,
 ) -> HashMap<usize, Vec<Caller>> {
     let values = |caller: &Refused| -> Vec<_> {
@@ -53,7 +55,7 @@ pub(super) fn by_rule(
             list.push(Caller {
                 caller: describe(&caller.entries, options.reveal),
                 refused: refusals,
-                line: caller.line,
+                line: log.name(caller.place),
             });
         }
     }

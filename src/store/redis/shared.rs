@@ -14,6 +14,7 @@ use super::backend::Backend;
 use super::silence::query;
 use crate::store::Unavailable;
 
+const RETRACT_SCRIPT: &str = include_str!("lua/retract.lua");
 const SWAP_SCRIPT: &str = include_str!("lua/swap.lua");
 const TRIM_SCRIPT: &str = include_str!("lua/trim.lua");
 
@@ -104,6 +105,11 @@ impl SharedKeys {
     pub(crate) async fn trim(&self, name: &str, last: usize, expected: &[u8]) -> Answer<()> {
         self.run(self.script(TRIM_SCRIPT, name).arg(last).arg(expected))
             .await
+    }
+
+    /// Drops the pairs at the end of a list whose second elements start with these bytes.
+    pub(crate) async fn retract(&self, name: &str, start: &[u8]) -> Answer<()> {
+        self.run(self.script(RETRACT_SCRIPT, name).arg(start)).await
     }
 
     pub(super) fn script(&self, source: &str, name: &str) -> Cmd {

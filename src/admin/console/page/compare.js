@@ -8,7 +8,9 @@ import {
   fill,
   fillTable,
   find,
+  labelOf,
   listItems,
+  messageOf,
   number,
   onButtonIn,
   part,
@@ -24,18 +26,23 @@ import { showTimeline } from "./timeline.js";
  * @property {string[]} columns
  * @property {string[][]} rows One for each result.
  * @property {string[]} notes
+ * @property {string | null} scaled
  * @property {string} markdown
  * @property {import("./timeline.js").Timeline} timeline
  * @property {import("./timeline.js").Reply[]} replies
- * @property {import("./export.js").Configuration[]} configurations
  */
 
 /** The fields that a preset fills in when they are empty. */
 const BY_PRESET = /** @type {const} */ (["requests", "rate", "retries"]);
 
+/** The fields that a configuration depends on. */
+const OF_THE_LIMIT = ["algorithm", "limit", "period", "burst", "target", "header"];
+
 const form = find("#scenario", HTMLFormElement);
 let markdown = "";
 let [isRunning, isStale] = [false, false];
+/** What is wrong with the link that the view was opened by, until somebody changes a field. */
+let linkProblem = "";
 
 /** @param {string} name */
 const field = (name) => /** @type {HTMLInputElement | null} */ (form.elements.namedItem(name));
@@ -50,47 +57,94 @@ export function openComparison(settings) {
   if (settings.size > 0) {
     form.reset();
     setFields(Object.fromEntries(settings));
+    const [name, value] = [...settings].find(([key, text]) => field(key)?.value !== text) ?? [];
+    linkProblem = name ? `${labelOf(form, name)}: the link has “${value}”, which cannot be used. Choose another.` : "";
   }
   refresh();
 }
 
-/** One call at a time, and one more if the form changed meanwhile. */
+/** One round of calls at a time, and one more if the form changed meanwhile. */
 async function refresh() {
   isStale = true;
+  // What is shown is no longer what the form says, and must not be taken away as that.
+  enable("#files button, #copy-markdown, #save-markdown", false);
   if (isRunning) return;
+  part("compare-view").ariaBusy = "true";
   for (isRunning = true; isStale;) {
     isStale = false;
-    await attempt("compare-view", compare);
+    await attempt("configuration", generate);
+    await attempt("comparison", compare);
   }
   isRunning = false;
+  part("compare-view").ariaBusy = "false";
+}
+
+/**
+ * @param {string} selector
+ * @param {boolean} isEnabled
+ */
+function enable(selector, isEnabled) {
+  for (const button of document.querySelectorAll(selector)) button.toggleAttribute("disabled", !isEnabled);
+}
+
+/**
+ * Those of these fields that are filled in.
+ * @param {string[]} names
+ */
+function numbersIn(...names) {
+  const values = valuesOf(form);
+  return Object.fromEntries(names.filter((name) => values[name] !== "").map((name) => [name, Number(values[name])]));
+}
+
+/**
+ * Asks about the limit in the form. An error names the field as the page does.
+ * @template T
+ * @param {string} path
+ * @param {object} rest
+ * @returns {Promise<T>}
+ */
+async function askAboutTheLimit(path, rest) {
+  if (linkProblem) throw new Error(linkProblem);
+  const { algorithm, period } = valuesOf(form);
+  try {
+    return await call(`simulator/${path}`, {
+      algorithm,
+      allowance: { period, ...numbersIn("limit", "burst") },
+      ...rest,
+    });
+  } catch (error) {
+    const [, name, fix] = /(?:allowance|traffic)\.(\w+): (.*) at line \d+ column \d+$/.exec(messageOf(error)) ?? [];
+    throw name ? new Error(`${labelOf(form, name)}: ${fix}`) : error;
+  }
+}
+
+async function generate() {
+  check(form, OF_THE_LIMIT);
+  const { target, header } = valuesOf(form);
+  showConfiguration(await askAboutTheLimit("generate", { target, header: header.trim() || undefined }));
+  enable("#files button", !isStale);
 }
 
 async function compare() {
   const values = valuesOf(form);
   const settings = new URLSearchParams(Object.entries(values).filter(([, value]) => value !== ""));
-  if (!part("compare-view").hidden) history.replaceState(null, "", `#compare?${settings}`);
+  if (!part("compare-view").hidden && !linkProblem) history.replaceState(null, "", `#compare?${settings}`);
   check(form);
-  const numbers = (/** @type {string[]} */ ...names) =>
-    Object.fromEntries(names.filter((name) => settings.has(name)).map((name) => [name, Number(values[name])]));
-  /** @type {Compared} */
-  const compared = await call("simulator/compare", {
-    algorithm: values.algorithm,
-    allowance: { period: values.period, ...numbers("limit", "burst") },
-    traffic: { preset: values.preset, ...numbers(...BY_PRESET, "seed") },
-    header: values.header.trim() || undefined,
-  });
-  show(compared, values.algorithm, values.target);
+  const traffic = { preset: values.preset, ...numbersIn(...BY_PRESET, "seed") };
+  show(await askAboutTheLimit("compare", { traffic }), values.algorithm);
+  enable("#copy-markdown, #save-markdown", !isStale);
 }
 
 /**
  * @param {Compared} compared
  * @param {string} algorithm
- * @param {string} target
  */
-function show(compared, algorithm, target) {
-  const { workload, results, columns, rows, configurations } = compared;
+function show(compared, algorithm) {
+  const { workload, results, columns, rows } = compared;
   const chosen = results.findIndex((result) => result.algorithm === algorithm);
-  for (const name of BY_PRESET) Object.assign(field(name) ?? {}, { placeholder: number(workload[name], 3) });
+  const digits = { maximumSignificantDigits: 5 };
+  for (const name of BY_PRESET)
+    Object.assign(field(name) ?? {}, { placeholder: workload[name].toLocaleString("en", digits) });
   fill(part("accepted"), number(results[chosen].accepted));
   fill(part("throttled"), number(results[chosen].throttled));
   fill(part("absorbed"), rows[chosen][columns.indexOf("Absorbed")]);
@@ -106,12 +160,13 @@ function show(compared, algorithm, target) {
     row.classList.toggle("chosen", index === chosen);
   }
   fill(part("comparison-notes"), ...listItems(compared.notes));
-  configurations.filter((configuration) => configuration.target === target).forEach(showConfiguration);
+  fill(part("scaled"), ...listItems(compared.scaled ? [compared.scaled] : []));
   markdown = `${compared.markdown}\n`;
 }
 
 export function startComparison() {
   part("compare-view").addEventListener("input", ({ target }) => {
+    linkProblem = "";
     if (target === field("preset")) setFields(Object.fromEntries(BY_PRESET.map((name) => [name, ""])));
     refresh();
   });

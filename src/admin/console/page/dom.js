@@ -109,13 +109,25 @@ export const valuesOf = (form) =>
   Object.fromEntries([...new FormData(form)].map(([name, value]) => [name, String(value)]));
 
 /**
+ * A field's name as the page shows it.
+ * @param {HTMLFormElement} form
+ * @param {string} name
+ */
+export function labelOf(form, name) {
+  const field = form.elements.namedItem(name);
+  const label = field instanceof Element ? field.closest("label") : null;
+  return label?.firstChild?.textContent?.trim() ?? name;
+}
+
+/**
  * Throws the browser's message for the first field that is not valid.
  * @param {HTMLFormElement} form
+ * @param {string[]} [names] Only these fields.
  */
-export function check(form) {
+export function check(form, names) {
   for (const field of form.elements) {
-    if (field instanceof HTMLInputElement && !field.validity.valid) {
-      throw new Error(`${field.labels?.[0]?.textContent?.trim()}: ${field.validationMessage}`);
+    if (field instanceof HTMLInputElement && !field.validity.valid && (names?.includes(field.name) ?? true)) {
+      throw new Error(`${labelOf(form, field.name)}: ${field.validationMessage}`);
     }
   }
 }

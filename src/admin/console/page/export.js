@@ -2,7 +2,7 @@
 
 import { element, fill, listItems, part, toast } from "./dom.js";
 
-/** @typedef {{target: string, files: {name: string, text: string}[], notes: string[]}} Configuration */
+/** @typedef {{files: {name: string, text: string}[], notes: string[]}} Configuration */
 
 /** @param {string} text */
 export async function copy(text) {

@@ -37,12 +37,16 @@ export const ALGORITHMS = {
 };
 
 const STEP_MILLISECONDS = 100;
+const PATIENCE_MILLISECONDS = 5000;
 const MOST_IN_A_STEP = 1000;
 const LOG_ROWS = 100;
 const SECOND = 1e6;
+/** @type {[string, string]} */
+const SERIES = ["Allowed a second", "Blocked a second"];
 
 const settings = find("#try-settings", HTMLFormElement);
 const traffic = find("#try-traffic", HTMLFormElement);
+const [size, rate] = ["size", "rate"].map((name) => find(`#try-traffic [name=${name}]`, HTMLInputElement));
 
 const freshSession = () => ({
   id: crypto.getRandomValues(new Uint32Array(1))[0],
@@ -67,8 +71,8 @@ const clock = () => Math.round((performance.now() - session.began) * 1000);
 
 /** @param {number} now */
 function queueAutomatic(now) {
-  if (!isAutomatic || !traffic.checkValidity()) return;
-  const gap = SECOND / Number(valuesOf(traffic).rate);
+  if (!isAutomatic || !rate.validity.valid) return;
+  const gap = SECOND / rate.valueAsNumber;
   // Traffic pauses while the page is hidden, and does not catch up.
   session.automatic = Math.max(session.automatic, now - gap - SECOND);
   while (session.automatic + gap <= now) session.unsent.push(Math.round((session.automatic += gap)));
@@ -83,6 +87,7 @@ function send(count) {
 
 async function step() {
   check(settings);
+  if (isAutomatic) check(traffic, ["rate"]);
   const [current, now] = [session, clock()];
   queueAutomatic(now);
   // A full reservoir stays full until somebody asks.
@@ -93,15 +98,18 @@ async function step() {
       period: `${Math.round((SECOND * Number(capacity)) / Number(refill))}us`,
     };
     const requests = current.unsent.splice(0, MOST_IN_A_STEP).sort((left, right) => left - right);
+    // Should this call fail, the next step asks again, so that the error stays until there is an answer.
+    current.latest = undefined;
+    const body = { id: current.id, algorithm, allowance, requests, now };
     /** @type {Stepped} */
-    const stepped = await call("simulator/step", { id: current.id, algorithm, allowance, requests, now });
+    const stepped = await call("simulator/step", body, PATIENCE_MILLISECONDS);
     if (current !== session) return;
     record(stepped);
   }
   const first = Math.floor(now / SECOND) - SECONDS_SHOWN + 1;
   for (const second of current.seconds.keys()) if (second < first) current.seconds.delete(second);
   const seconds = Array.from({ length: SECONDS_SHOWN }, (_, index) => countsIn(first + index));
-  drawChart(part("try-chart"), seconds, ["Allowed a second", "Blocked a second"], current.latest?.refill_per_second);
+  drawChart(part("try-chart"), seconds, SERIES, current.latest?.refill_per_second);
 }
 
 /** @param {number} second */
@@ -130,12 +138,18 @@ function showRequests() {
   fill(part("try-blocked"), number(refused));
   fill(part("try-block-rate"), percent(refused, allowed + refused));
   fillTable("try-log", REPLY_COLUMNS, session.log.map(replyCells));
+  const isCut = allowed + refused > session.log.length;
+  fill(part("try-log-cut"), ...(isCut ? [`These are the latest ${LOG_ROWS} of ${number(allowed + refused)}.`] : []));
 }
 
 function startOver() {
   session = freshSession();
   const [name, about] = ALGORITHMS[valuesOf(settings).algorithm];
   fill(part("about-algorithm"), element("b", {}, `${name}. `), about);
+  part("water").style.height = "0";
+  fill(part("level"), "–");
+  fill(part("capacity"));
+  drawChart(part("try-chart"), [], SERIES);
   showRequests();
 }
 
@@ -143,9 +157,11 @@ export function startPlayground() {
   settings.addEventListener("input", startOver);
   part("start-over").addEventListener("click", startOver);
   part("send-one").addEventListener("click", () => send(1));
-  part("send-burst").addEventListener("click", () => traffic.reportValidity() && send(Number(valuesOf(traffic).size)));
+  part("send-burst").addEventListener("click", () => size.reportValidity() && send(size.valueAsNumber));
+  // A new rate holds from now, and not from the last request at the old one.
+  rate.addEventListener("input", () => (session.automatic = clock()));
   part("send-automatic").addEventListener("click", () => {
-    isAutomatic = !isAutomatic && traffic.reportValidity();
+    isAutomatic = !isAutomatic && rate.reportValidity();
     session.automatic = clock();
     fill(part("send-automatic"), isAutomatic ? "Stop traffic" : "Start traffic");
   });

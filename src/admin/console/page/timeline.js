@@ -39,6 +39,9 @@ export const replyCells = ({ at, allowed, limit, remaining, reset, retry_after, 
   delay > 0 ? `${number(delay / 1e6, 3)} s` : "–",
 ];
 
+/** In pixels from the top of the drawing. */
+const [VERDICT_LINE, VERDICTS_END] = [52, 90];
+
 const slider = part("timeline");
 let [from, until, chosen] = [0, 1, 0];
 /** @type {Reply[]} */
@@ -72,10 +75,14 @@ function choose(index) {
 }
 
 /** @param {PointerEvent} event */
-function chooseNearest({ clientX }) {
-  const { left, width } = slider.getBoundingClientRect();
+function chooseNearest({ clientX, clientY }) {
+  const { left, top, width } = slider.getBoundingClientRect();
   const at = from + ((clientX - left) / width) * (until - from);
-  const distances = replies.map((reply) => Math.abs(reply.at - at));
+  // Over the verdicts, a 200 is above the line and a 429 below it.
+  const height = clientY - top;
+  const isInTheLane = (/** @type {Reply} */ reply) => height > VERDICTS_END || reply.allowed === height < VERDICT_LINE;
+  const hasAny = replies.some(isInTheLane);
+  const distances = replies.map((reply) => (!hasAny || isInTheLane(reply) ? Math.abs(reply.at - at) : Infinity));
   choose(distances.reduce((nearest, distance, index) => (distance < distances[nearest] ? index : nearest), 0));
 }
 

@@ -22,7 +22,8 @@ local function load_fixed_window()
   end
 
   local function undo(terms, count, _, ends)
-    local still_held = not terms.charged or terms.charged[3] == ends
+    -- A new billing day may have moved the end of the window that was charged.
+    local still_held = not terms.charged or terms.charged[3] == ends or now < terms.charged[3]
     return still_held and math.max(0, count - terms.cost) or count, 0, ends
   end
 

@@ -4,15 +4,32 @@ use std::str::FromStr;
 
 use bytes::Bytes;
 
+use crate::model::text::quoted;
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Source {
+pub(crate) enum Source {
     Field(String),
     Constant(Bytes),
 }
 
 /// The keys of one descriptor, and where the value of each comes from.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct DescriptorFields(pub(super) Vec<(Bytes, Source)>);
+pub(crate) struct DescriptorFields(pub(crate) Vec<(Bytes, Source)>);
+
+impl DescriptorFields {
+    pub(super) fn keys(&self) -> impl Iterator<Item = &Bytes> {
+        self.0.iter().map(|(key, _)| key)
+    }
+
+    pub(super) fn quoted_keys(&self) -> String {
+        quoted(
+            self.keys()
+                .map(|key| &key[..])
+                .collect::<Vec<_>>()
+                .join(&b','),
+        )
+    }
+}
 
 impl FromStr for DescriptorFields {
     type Err = &'static str;
