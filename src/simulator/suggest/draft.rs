@@ -1,6 +1,7 @@
 //! The policy that is suggested, with any limit in it.
 
 use anyhow::Result;
+use bytes::Bytes;
 
 use crate::algorithm::{Algorithm, Limit, Period};
 use crate::model::text::is_made_of;
@@ -18,6 +19,7 @@ pub(super) struct Draft<'a> {
 impl Draft<'_> {
     pub(super) fn text(&self, count: u64, burst: u64) -> String {
         let mut lines = vec![format!("domain: {}", scalar(self.domain.as_bytes()))];
+        lines.extend(self.keys());
         let mut indent = String::new();
         for (key, source) in &self.descriptor.0 {
             lines.push(format!("{indent}descriptors:"));
@@ -36,6 +38,23 @@ impl Draft<'_> {
         let period = self.period;
         lines.push(format!("{indent}rate_limit: {{algorithm: gcra, period: {period}, requests_per_unit: {count}, burst: {burst}{cost}}}"));
         lines.join("\n")
+    }
+
+    /// The line with which `connect` can take the policy, if it is known where each value comes from.
+    fn keys(&self) -> Option<String> {
+        let key = |(key, source): &(Bytes, Source)| {
+            let from = match source {
+                Source::Field(name) if name == "remote_address" => "address".to_owned(),
+                Source::Field(name) if ["path", "method", "host"].contains(&&**name) => {
+                    name.clone()
+                }
+                Source::Field(_) => return None,
+                Source::Constant(value) => scalar(&[b"value:", &value[..]].concat()),
+            };
+            Some(format!("{}: {{from: {from}}}", scalar(key)))
+        };
+        let keys: Option<Vec<_>> = self.descriptor.0.iter().map(key).collect();
+        Some(format!("keys: {{{}}}", keys?.join(", ")))
     }
 
     pub(super) fn policy(&self, count: u64, burst: u64) -> Result<Policy> {
