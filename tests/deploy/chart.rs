@@ -287,7 +287,7 @@ fn a_setting_that_the_binary_refuses_by_its_key_is_refused_by_name() {
         ("tracng: {}", "settings.tracng is not a setting"),
         (
             "redis: {login.user: a}",
-            "the keys of settings.redis.login are password, password_file, username",
+            "the keys of settings.redis.login are auth_file, password, password_file, username",
         ),
         (
             "metrics: {statsd.tags.zone: a}",

@@ -3,6 +3,8 @@
 # A mapping takes any key.
 settings:
   admin.address: value
+  admin.read_token: value
+  admin.read_token_file: value
   admin.token: value
   admin.token_file: value
   algorithm: value
@@ -14,6 +16,7 @@ settings:
   connections.max: value
   connections.max_age: value
   connections.read_timeout: value
+  events.url: value
   grpc.address: value
   grpc.tls.cert_file: value
   grpc.tls.client_ca_file: value
@@ -27,6 +30,7 @@ settings:
   http.debug_address: value
   http.metrics_address: value
   http.metrics_path: value
+  http.trusted_hops: value
   log.format: value
   log.level: value
   log.message_field: value
@@ -107,6 +111,7 @@ settings:
   shadow_mode: value
   shutdown.delay: value
   shutdown.timeout: value
+  state.file: value
   store_timeout: value
   threads: value
   tracing.enabled: value
@@ -121,6 +126,7 @@ settings:
 groups:
   admin: "admin.address"
   connections: ""
+  events: ""
   grpc: "grpc.address"
   grpc.tls: ""
   health: ""
@@ -144,4 +150,5 @@ groups:
   response: ""
   response.request_headers: ""
   shutdown: ""
+  state: ""
   tracing: ""
