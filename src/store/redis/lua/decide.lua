@@ -39,7 +39,8 @@ while position <= last_position do
 
     -- Every value is checked here before anything else reads it. A function for that would cost a
     -- twentieth of the decision.
-    local value, a, b, c, held = stored[counter], nil, nil, nil, nil
+    local value = stored[counter]
+    local a, b, c, held
     if algorithm.is_log then
       if type(value) ~= 'table' then
         value = algorithm.open(terms, keys[counter], value)
