@@ -1,6 +1,6 @@
 //! `check`: what a policy says, without running it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -49,7 +49,7 @@ impl Check {
             .collect();
         ensure!(
             !policies.is_empty(),
-            "there is no policy in these manifests"
+            "there is no policy in these manifests or values"
         );
         let passes = policies.iter().all(|(_, loaded)| self.passes(loaded));
 
@@ -66,7 +66,10 @@ impl Check {
             output::json(&json!({"valid": passes, "diagnostics": diagnostics, "rules": rules}))?;
         } else {
             for (index, (name, loaded)) in policies.iter().enumerate() {
-                if policies.len() > 1 && !self.quiet {
+                // Errors name their own place.
+                let needs_its_name =
+                    policies.len() > 1 || (passes && self.paths != [Path::new(name)]);
+                if needs_its_name && !self.quiet {
                     let gap = if index > 0 { "\n" } else { "" };
                     say(format_args!("{gap}{}:", printable(name, 400)))?;
                 }

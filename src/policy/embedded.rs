@@ -5,12 +5,15 @@
 use std::path::Path;
 
 use super::defaults::Defaults;
-use super::diagnostic::Diagnostics;
+use super::diagnostic::{Diagnostics, Position};
 use super::files::{Source, SourceFile, has_policy_extension};
 use super::loaded::Loaded;
 use super::tree::Policy;
 use super::yaml::{self, Kind, Yaml};
 use crate::model::text::quoted;
+
+/// Keys at the top of Helm values, or of a file for Kustomize.
+const OF_OTHER_FILES: [&str; 5] = ["policy", "settings", "replicas", "image", "resources"];
 
 impl Policy {
     /// Loads the source's plain files as one policy, and each mapping of files inside its others as
@@ -39,6 +42,8 @@ struct Wrapper<'a> {
     text: String,
     /// Each maps the names of one policy's files to their texts.
     mappings: Vec<Yaml>,
+    /// Where a plain policy stands among the manifests.
+    stray: Option<Position>,
 }
 
 impl<'a> Wrapper<'a> {
@@ -46,7 +51,8 @@ impl<'a> Wrapper<'a> {
         // A file that cannot be read here gets its errors as a plain one.
         let mut unheard = Diagnostics::default();
         let text = file.text(&mut unheard)?;
-        if has_at_its_top(&text, "domain") && !has_at_its_top(&text, "apiVersion") {
+        // This spares a large policy from being parsed twice.
+        if starts_a_line(&text, "descriptors") && !starts_a_line(&text, "apiVersion") {
             return None;
         }
         let documents = yaml::parse_all(&text, &mut unheard)?;
@@ -54,16 +60,18 @@ impl<'a> Wrapper<'a> {
         for document in &documents {
             find_mappings(document, &[], &mut mappings);
         }
-        let has = |key| {
-            documents
-                .iter()
-                .any(|document| document.pairs().any(|(name, _)| name.text() == Some(key)))
+        let has = |keys: &[&str]| documents.iter().any(|document| has_one_of(document, keys));
+        let has_other_content = !mappings.is_empty() || (has(&OF_OTHER_FILES) && !has(&["domain"]));
+        let is_a_wrapper = has(&["apiVersion"]) || (has_other_content && !has(&["descriptors"]));
+        let is_stray = |document: &&Yaml| {
+            has_one_of(document, &["descriptors"]) && !has_one_of(document, &["apiVersion"])
         };
-        let is_a_wrapper = has("apiVersion") || (!mappings.is_empty() && !has("descriptors"));
+        let stray = documents.iter().find(is_stray).map(|document| document.at);
         is_a_wrapper.then(|| Self {
             file,
             text: text.into_owned(),
             mappings,
+            stray,
         })
     }
 
@@ -80,7 +88,12 @@ impl<'a> Wrapper<'a> {
                 );
                 let is_read =
                     source.selection.any_extension || has_policy_extension(Path::new(name));
-                if !is_read && is_a_policy(text) {
+                if is_read && matches!(value.kind, Kind::Map | Kind::List) {
+                    diagnostics.enter(&self.file.name);
+                    let message = format!("{} must be text", quoted(name));
+                    diagnostics.error(value.at, message, "put `|` after its name");
+                    continue;
+                } else if !is_read && is_a_policy(text) {
                     let message =
                         format!("the service would not read a file named {}", quoted(name));
                     diagnostics.warn(value.at, message, "end its name with .yaml");
@@ -95,7 +108,19 @@ impl<'a> Wrapper<'a> {
             loaded.diagnostics.indent(indent);
             (format!("{}:{}", self.file.name, mapping.at.line), loaded)
         };
-        self.mappings.iter().map(load).collect()
+        let refuse = |at: Position| {
+            let mut diagnostics = Diagnostics::default();
+            diagnostics.enter(&self.file.name);
+            let fix = "put it in a ConfigMap, or in a file of its own";
+            diagnostics.error(at, "this policy stands among manifests", fix);
+            let loaded = Policy::from_files(Vec::new(), defaults, diagnostics);
+            (format!("{}:{}", self.file.name, at.line), loaded)
+        };
+        self.mappings
+            .iter()
+            .map(load)
+            .chain(self.stray.map(refuse))
+            .collect()
     }
 
     /// A block of text gets empty lines above it, so that errors name the lines of the file round it.
@@ -139,33 +164,50 @@ fn find_mappings(yaml: &Yaml, keys: &[&str], found: &mut Vec<Yaml>) {
             .for_each(|item| find_mappings(&item, &[], found));
     }
     let is_the_charts = keys == ["policy", "files"] && yaml.pairs().next().is_some();
-    if is_the_charts
-        || yaml
-            .pairs()
-            .any(|(_, value)| value.text().is_some_and(is_a_policy))
-    {
+    let holds_a_policy = |(name, value): (Yaml, Yaml)| {
+        let is_a_file = has_policy_extension(Path::new(name.text().unwrap_or_default()));
+        let lacks_its_bar = is_a_file && has_one_of(&value, &["descriptors"]);
+        lacks_its_bar || value.text().is_some_and(is_a_policy)
+    };
+    if is_the_charts || yaml.pairs().any(holds_a_policy) {
         return found.push(yaml.clone());
     }
-    for (key, value) in yaml.pairs() {
+    // kubectl keeps a copy of the whole manifest in an annotation.
+    for (key, value) in yaml
+        .pairs()
+        .filter(|(key, _)| key.text() != Some("metadata"))
+    {
         let last = keys.last().copied().unwrap_or_default();
         find_mappings(&value, &[last, key.text().unwrap_or_default()], found);
     }
 }
 
-/// It may have a misspelt key. Other programs' files have a `domain` too.
+/// It may have misspelt keys, or not be YAML at all. Other programs' files have a `domain` too.
 fn is_a_policy(text: &str) -> bool {
-    let speaks_of_limits = ["descriptor", "rate_limit", "requests_per_unit"]
-        .iter()
-        .any(|word| text.contains(word));
-    has_at_its_top(text, "descriptors") || (has_at_its_top(text, "domain") && speaks_of_limits)
+    let in_small_letters = text.to_lowercase();
+    let speaks_of = |word| in_small_letters.contains(word);
+    if !["descriptor", "rate_limit", "requests_per_unit"]
+        .into_iter()
+        .any(speaks_of)
+    {
+        return false;
+    }
+    let documents = yaml::parse_all(text, &mut Diagnostics::default()).unwrap_or_default();
+    let has = |key| {
+        starts_a_line(text, key)
+            || documents
+                .iter()
+                .any(|document| has_one_of(document, &[key]))
+    };
+    has("descriptors") || has("domain") || (speaks_of("requests_per_unit:") && !has("apiVersion"))
 }
 
-fn has_at_its_top(text: &str, key: &str) -> bool {
-    let is_on_one_line_or_json = text.trim_start().starts_with('{');
-    let starts_a_line = |line: &str| {
-        line.strip_prefix(key)
-            .is_some_and(|rest| rest.starts_with(':'))
-    };
-    text.lines().any(starts_a_line)
-        || (is_on_one_line_or_json && text.contains(key) && !text.contains("\"@type\""))
+fn has_one_of(yaml: &Yaml, keys: &[&str]) -> bool {
+    yaml.pairs()
+        .any(|(key, _)| keys.contains(&key.text().unwrap_or_default()))
+}
+
+fn starts_a_line(text: &str, key: &str) -> bool {
+    let mut rests = text.lines().filter_map(|line| line.strip_prefix(key));
+    rests.any(|rest| rest.starts_with(':'))
 }

@@ -36,15 +36,15 @@ async fn the_line_that_the_demo_prints_gets_200_and_then_429() {
         .unwrap()
         .split_whitespace()
         .collect();
-    let ["curl", "-i", url, "-d", body] = words[..] else {
+    let ["curl", "-i", url, "-H", name, value] = words[..] else {
         panic!("{words:?}")
     };
     let mut statuses = Vec::new();
     for _ in 0..4 {
         statuses.push(
             crate::support::http()
-                .post(url)
-                .body(body.trim_matches('\'').to_owned())
+                .get(url)
+                .header(name.trim_matches(['\'', ':']), value.trim_matches('\''))
                 .send()
                 .await
                 .unwrap()

@@ -35,13 +35,11 @@ async fn an_acl_user_works_and_no_secret_reaches_the_log() {
         ],
         [3, 3]
     );
-    // The third key is the roster of replicas.
-    eventually("the keys are in database 5", async || {
-        redis
-            .query::<String>("INFO keyspace")
-            .contains("db5:keys=3")
-    })
-    .await;
+    let keyspace = redis.query::<String>("INFO keyspace");
+    assert!(
+        keyspace.contains("db5:") && !keyspace.contains("db0:"),
+        "{keyspace}"
+    );
 
     let wrong = serve(&[(
         "REDIS",

@@ -257,3 +257,97 @@ fn two_times_that_differ_ask_for_a_choice() {
     );
     assert_three_of_five_are_refused(log, "--time ts");
 }
+
+#[test]
+fn requests_in_another_format_are_never_taken_for_messages() {
+    let mut gzipped = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    gzipped.write_all(five(COMBINED).as_bytes()).unwrap();
+    let traefik = FORMATS[10].replace(r#""level""#, r#""RequestProtocol":"HTTP/1.1","level""#);
+    for (format, other) in [
+        (COMBINED, gzipped.finish().unwrap()),
+        (COMBINED, five(&traefik).into_bytes()),
+        (CADDY, five(&traefik).into_bytes()),
+    ] {
+        let log = [five(format).into_bytes(), other].concat();
+        assert_eq!(replay(POLICY, log, "").code, 3, "{format}");
+    }
+}
+
+#[test]
+fn each_line_of_json_is_read_by_the_fields_that_it_has() {
+    let [older, newer] = [five(CADDY), five(CADDY).replace("remote_ip", "client_ip")];
+    for log in [format!("{older}{newer}"), format!("{newer}{older}")] {
+        assert_eq!(replay(POLICY, log, "--format json").json()["refused"], 8);
+    }
+}
+
+#[test]
+fn an_applications_own_json_loses_no_line_and_no_port() {
+    let policy =
+        "domain: a\ndescriptors: [{key: host, rate_limit: {unit: hour, requests_per_unit: 1}}]";
+    let log = five(
+        r#"{"ts":179880840N,"logger":"http.access","method":"/shop.Orders/Get","host":"db:4N"}"#,
+    );
+    let findings = replay(policy, log, "--format json").json();
+    assert_eq!(
+        json!([findings["requests"], findings["refused"]]),
+        json!([5, 0])
+    );
+}
+
+#[test]
+fn behind_a_load_balancer_the_report_says_how_to_find_the_caller() {
+    let main = r#"10.0.0.9 - - [01/Jan/2027:13:00:0N +0000] "POST /login HTTP/1.1" 401 12 "-" "a" "192.0.2.N, 203.0.113.7, 10.0.0.N""#;
+    assert_has(
+        &replay(POLICY, five(main), "").stdout,
+        "addresses are all private",
+    );
+    let options = "--descriptor method,path,remote_address=x_forwarded_for --trusted-hops 1";
+    assert_three_of_five_are_refused(five(main), options);
+}
+
+#[test]
+fn an_address_is_not_mixed_up_with_its_neighbours() {
+    let with_an_address_for_a_host = FORMATS[5].replace("shop.example", "10.0.0.1");
+    assert_three_of_five_are_refused(five(&with_an_address_for_a_host), "");
+    let with_ipv6 = FORMATS[7].replace("203.0.113.7", "2001:db8::1");
+    assert_eq!(
+        replay(POLICY, five(&with_ipv6), "--format json").json()["refused"],
+        3
+    );
+}
+
+#[test]
+fn further_fields_do_not_become_part_of_the_last_one() {
+    let log = five("179880840N POST /login 203.0.113.7 0.00N");
+    for format in [
+        "$msec~$method~$path~$client_ip",
+        "%START_TIME%~%REQ(:METHOD)%~%REQ(:PATH)%~%DOWNSTREAM_REMOTE_ADDRESS%",
+    ] {
+        assert_fails(
+            &replay(POLICY, &log, &format!("--log-format {format}")),
+            "all the fields of a line",
+        );
+    }
+}
+
+#[test]
+fn one_of_several_files_may_have_no_requests_but_not_requests_without_addresses() {
+    let (good, nameless) = (five(CADDY), five(CADDY).replace("remote_ip", "peer"));
+    let idle = MESSAGES.lines().take(4).collect::<Vec<_>>().join("\n");
+    let files = [
+        ("policy.yaml", POLICY.as_bytes()),
+        ("good", good.as_bytes()),
+        ("nameless", nameless.as_bytes()),
+        ("idle", idle.as_bytes()),
+        ("blank", b"\n"),
+    ];
+    let replay = |logs: &str| {
+        with_files(
+            &files,
+            &format!("simulate --policy policy.yaml --log {logs}"),
+        )
+    };
+    assert_has(&replay("good idle blank").stdout, "3 (60.0%) would");
+    assert_fails(&replay("good nameless"), "cannot read nameless");
+}

@@ -28,7 +28,7 @@ fn the_manuals_cases_pass_however_they_were_saved() {
         format!("\u{feff}---\n{}", clean.replace('\n', "\r\n\r\n")),
         clean
             .replace("expect: refused", "Expect: Refused")
-            .replace("retry_after", "Retry-After"),
+            .replace("retry_after: 1m", "Retry-After: 60"),
         clean
             .replace("times: 500", "times: '500'")
             .replace("2027-01-31T23:59Z", "31 Jan 2027 23:59"),
@@ -52,8 +52,8 @@ fn a_failure_names_its_line_and_what_happened() {
             "the request should be refused, but was allowed, with 4 remaining",
         ),
         (
-            "send: apikey=k",
-            "the request should be allowed, but was unlimited: entry 1 has key `apikey`",
+            "send: api_key=k tokens=k",
+            "the request should be allowed, but was unlimited: ",
         ),
         (
             "send: api_key=k, remaining: 3",
@@ -90,30 +90,57 @@ fn a_file_that_would_test_less_than_it_seems_to_is_an_error() {
         ("- {name: a}", "has no `steps`"),
         ("- steps: [wait: 1s]", "sends nothing"),
         (
-            "- steps: [{send: a=b, expct: refused}]",
+            "- steps: [{send: api_key=k, expct: refused}]",
             "did you mean `expect`?",
         ),
-        ("- steps: [{send: a=b, send: c=d}]", "is repeated"),
         (
-            "- steps: [{send: a=b, wait: 1s}]",
+            "- steps: [{send: api_key=k, send: tokens=k}]",
+            "is repeated",
+        ),
+        (
+            "- steps: [{send: api_key=k, wait: 1s}]",
             "`wait` does not belong here",
         ),
-        ("- steps: [{send: a=b, times: 0}]", "from 1 to"),
+        ("- steps: [{send: api_key=k, times: 0}]", "from 1 to"),
         (
-            "- steps: [{send: a=b, expect: 429}]",
+            "- steps: [{send: api_key=k, expect: 429}]",
             "write one of allowed, refused, unlimited",
+        ),
+        (
+            "- steps: [send: [api_key=k, tokns=k]]",
+            "no key `tokns`; did you mean `tokens`?",
+        ),
+        (
+            "- steps: [{send: api_kye=k, expect: unlimited}]",
+            "no key `api_kye`",
+        ),
+        (
+            "- steps: [{grant: api_kye=k, block: true}, send: api_key=k]",
+            "no key `api_kye`",
+        ),
+        (
+            "- steps: [send: 'api_key=k,tokens=k']",
+            "write a descriptor like",
+        ),
+        (
+            "- steps: [{send: [], expect: unlimited}]",
+            "at least one descriptor",
+        ),
+        (
+            "- steps: [{send: api_key=k, expect: allowed, Expect: refused}]",
+            "`expect` is given twice",
         ),
         ("- steps: [{send: api_key}]", "write a descriptor like"),
         (
-            "- steps: [send: a=b, wait: 60]",
-            "cases.yaml:1:28: error: `wait` cannot be `60`",
+            "- steps: [send: api_key=k, wait: 60]",
+            "cases.yaml:1:34: error: `wait` cannot be `60`",
         ),
         (
-            "- {at: 02/01/2027, steps: [send: a=b]}",
+            "- {at: 02/01/2027, steps: [send: api_key=k]}",
             "with the year first",
         ),
         (
-            "- {domain: shops, steps: [send: a=b]}",
+            "- {domain: shops, steps: [send: api_key=k]}",
             "did you mean `shop`?",
         ),
     ] {

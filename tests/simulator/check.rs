@@ -90,6 +90,45 @@ fn policies_inside_manifests_and_values_are_checked_at_their_own_lines() {
 }
 
 #[test]
+fn what_stands_beside_a_policy_is_not_taken_for_one() {
+    let good = &wrapped(GOOD)[0].0;
+    let dashboard = include_str!("../../deploy/helm/penstock/files/dashboard.json");
+    let as_applied = json!({"apiVersion": "v1", "data": {"shop.yaml": GOOD}}).to_string();
+    for other in [
+        json!({"apiVersion": "v1", "data": {"penstock.json": dashboard}}),
+        json!({"apiVersion": "v1", "metadata": {"annotations": {"last-applied-configuration": as_applied}}}),
+    ] {
+        assert_eq!(check(&format!("{good}---\n{other}"), "--strict").code, 0);
+    }
+    let with_a_domain = format!("domain: shop.example\n{}", wrapped(GOOD)[1].0);
+    assert_has(&check(&with_a_domain, "--strict").stdout, "file.yaml:5:");
+    let values = include_str!("../../deploy/helm/penstock/values.yaml");
+    assert_fails(
+        &check(values, ""),
+        "there is no policy in these manifests or values",
+    );
+}
+
+#[test]
+fn a_broken_policy_beside_a_good_one_is_not_passed_over() {
+    let good = &wrapped(GOOD)[0].0;
+    for (other, cause) in [
+        (
+            good.replace("shop.yaml: |", "shop.yaml:"),
+            "put `|` after its name",
+        ),
+        (
+            good.replace("    domain", "    domian")
+                .replace("descriptors", "descripters"),
+            "unknown key `domian`",
+        ),
+        (GOOD.to_owned(), "this policy stands among manifests"),
+    ] {
+        assert_fails(&check(&format!("{good}---\n{other}"), "--quiet"), cause);
+    }
+}
+
+#[test]
 fn each_path_is_checked_and_strict_fails_on_a_warning() {
     let (values, doubtful) = (&wrapped(GOOD)[1].0, GOOD.replace(": 9", ": 011"));
     let files = [

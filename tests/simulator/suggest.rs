@@ -100,6 +100,23 @@ fn each_candidate_refuses_what_a_replay_of_its_policy_does() {
 }
 
 #[test]
+fn the_policy_has_the_conditions_on_the_route_and_others_are_named() {
+    let mut log = "time,remote_address,path,status\n0,192.0.2.1,/login,401\n".to_owned();
+    log += &"1,192.0.2.1,/search,200\n".repeat(30);
+    let found = suggest(
+        &log,
+        "--descriptor remote_address --where path=/login --format json",
+    )
+    .json();
+    let replayed = replay(found["policy"].as_str().unwrap(), &log, "--format json").json();
+    assert_eq!(replayed["refused"], 0);
+    assert_eq!(each(&replayed["rules"], "requests"), json!([1]));
+
+    let report = suggest(&log, "--descriptor remote_address --where status=401").stdout;
+    assert_has(&report, "The policy has no condition on `status`.");
+}
+
+#[test]
 fn the_report_has_a_plot_and_keeps_text_as_text() {
     let html = suggest(
         "time,<b>\n0,secret\n1,secret\n",

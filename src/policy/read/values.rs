@@ -32,7 +32,7 @@ pub(super) fn parsed<T: FromStr<Err = String>>(yaml: &Yaml) -> Read<T> {
 }
 
 /// One or a list.
-pub(crate) fn several<T>(yaml: &Yaml, read: fn(&Yaml) -> Read<T>) -> Read<Vec<T>> {
+pub(crate) fn several<T>(yaml: &Yaml, read: impl Fn(&Yaml) -> Read<T>) -> Read<Vec<T>> {
     match yaml.kind {
         Kind::List => yaml.items().map(|item| read(&item)).collect(),
         _ => Ok(vec![read(yaml)?]),

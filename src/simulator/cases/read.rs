@@ -1,7 +1,9 @@
 //! Reads a file of cases. Each error has its line and its fix.
 
+use std::collections::HashSet;
 use std::path::Path;
 
+use indexmap::IndexSet;
 use jiff::tz::TimeZone;
 
 use super::case::{Answer, Case, Expected, Step};
@@ -13,7 +15,7 @@ use crate::model::files::time::{LATEST, Times};
 use crate::model::text::{choices, quoted};
 use crate::policy::values::{self, Read};
 use crate::policy::yaml::{self, Kind, Yaml};
-use crate::policy::{Diagnostics, Policy, Position, Source};
+use crate::policy::{Diagnostics, Domain, Policy, Position, Source};
 
 /// 2027-01-01T00:00Z, at which a window of any usual length but a week starts.
 const USUAL_START: Micros = 1_798_761_600 * SECOND;
@@ -123,6 +125,35 @@ impl Reader<'_> {
             self.diagnostics
                 .error(value.at, message, choices(key, known.iter().copied()));
         }
+        let mut seen = HashSet::new();
+        for (key, value) in fields.0.iter().filter(|(key, _)| !seen.insert(key)) {
+            self.diagnostics.error(
+                value.at,
+                format!("{} is given twice", quoted(key)),
+                "remove one",
+            );
+        }
+    }
+
+    /// A descriptor with a key that the policy lacks would test nothing.
+    fn descriptors(
+        &mut self,
+        fields: &Fields,
+        key: &str,
+        domain: &Domain,
+    ) -> Option<Vec<Vec<Entry>>> {
+        let nodes = self
+            .policy
+            .nodes()
+            .iter()
+            .filter(|node| node.domain == domain.index);
+        let known: IndexSet<&str> = nodes.map(|node| &*node.key).collect();
+        self.value(fields, key, |yaml| {
+            match values::several(yaml, |yaml| entries(yaml, &known))? {
+                none if none.is_empty() => Err("name at least one descriptor".to_owned()),
+                descriptors => Ok(descriptors),
+            }
+        })
     }
 
     fn value<T>(
@@ -154,7 +185,7 @@ impl Reader<'_> {
         };
         self.refuse_other_keys(&fields, OF_A_CASE);
         let domain = self.value(&fields, "domain", values::text);
-        let domain = find_domain(self.policy, domain.as_deref()).map(|domain| domain.name.clone());
+        let domain = find_domain(self.policy, domain.as_deref());
         let domain = domain
             .map_err(|reason| {
                 self.diagnostics
@@ -165,7 +196,7 @@ impl Reader<'_> {
         let written = self.list(steps, "`steps`");
         let steps: Vec<_> = written
             .iter()
-            .filter_map(|step| Some((step.at.line, self.step(step, &domain)?)))
+            .filter_map(|step| Some((step.at.line, self.step(step, domain)?)))
             .collect();
         let starts = self.value(&fields, "at", moment).unwrap_or(USUAL_START);
         let waits = steps.iter().map(|(_, step)| {
@@ -194,13 +225,13 @@ impl Reader<'_> {
             name: self
                 .value(&fields, "name", values::text)
                 .unwrap_or(format!("the case on line {}", yaml.at.line)),
-            domain,
+            domain: domain.name.clone(),
             starts,
             steps,
         })
     }
 
-    fn step(&mut self, yaml: &Yaml, domain: &str) -> Option<Step> {
+    fn step(&mut self, yaml: &Yaml, domain: &Domain) -> Option<Step> {
         let fields = Fields::of(yaml);
         let Some(known) = OF_STEPS.iter().find(|known| fields.get(known[0]).is_some()) else {
             self.diagnostics.error(
@@ -220,6 +251,7 @@ impl Reader<'_> {
                 .value(&fields, "settle", values::count)
                 .map(Step::Settle),
             _ => {
+                self.descriptors(&fields, "grant", domain)?;
                 let cell = |(key, _): &(String, Yaml)| {
                     Some((
                         key.replace("grant", "caller"),
@@ -236,9 +268,9 @@ impl Reader<'_> {
         }
     }
 
-    fn send(&mut self, fields: &Fields, domain: &str) -> Option<Step> {
+    fn send(&mut self, fields: &Fields, domain: &Domain) -> Option<Step> {
         let cost = self.value(fields, "cost", values::count);
-        let descriptors = self.value(fields, "send", |yaml| values::several(yaml, entries))?;
+        let descriptors = self.descriptors(fields, "send", domain)?;
         let descriptor = |entries| Descriptor {
             entries,
             cost,
@@ -250,21 +282,43 @@ impl Reader<'_> {
                 .unwrap_or(Answer::Allowed),
             by: self.value(fields, "by", values::text),
             remaining: self.value(fields, "remaining", values::count),
-            retry_after: self
-                .value(fields, "retry_after", values::period)
-                .map(|wait| wait.micros()),
+            retry_after: self.value(fields, "retry_after", wait),
         };
         Some(Step::Send {
-            request: Request::new(domain, descriptors.into_iter().map(descriptor)),
+            request: Request::new(&domain.name, descriptors.into_iter().map(descriptor)),
             times: self.value(fields, "times", times).unwrap_or(1),
             expected,
         })
     }
 }
 
-fn entries(yaml: &Yaml) -> Read<Vec<Entry>> {
+fn entries(yaml: &Yaml, known: &IndexSet<&str>) -> Read<Vec<Entry>> {
     let fix = || "write a descriptor like `tenant=acme user=ann`, and several as a list".to_owned();
-    yaml.text().and_then(Entry::read_all).ok_or_else(fix)
+    let entries = yaml.text().and_then(Entry::read_all).ok_or_else(fix)?;
+    for entry in &entries {
+        let [key, value] = [&entry.key, &entry.value].map(|text| String::from_utf8_lossy(text));
+        if !known.contains(&*key) {
+            return Err(format!(
+                "the policy has no key {}; {}",
+                quoted(&*key),
+                choices(&key, known.iter().copied())
+            ));
+        }
+        let mut after_commas = value
+            .split(',')
+            .skip(1)
+            .filter_map(|rest| rest.split_once('='));
+        if after_commas.any(|(key, _)| known.contains(key)) {
+            return Err(fix());
+        }
+    }
+    Ok(entries)
+}
+
+/// A number alone is seconds, as in `Retry-After`.
+fn wait(yaml: &Yaml) -> Read<Micros> {
+    let seconds = values::count(yaml).map(|seconds| seconds.saturating_mul(SECOND));
+    seconds.or_else(|_| values::period(yaml).map(|wait| wait.micros()))
 }
 
 fn answer(yaml: &Yaml) -> Read<Answer> {

@@ -1,10 +1,8 @@
-//! Takes off what a container's runtime and its tools put round a line, and knows a proxy's own messages.
+//! Takes off what a container's runtime and its tools put round a line.
 
 use std::borrow::Cow;
-use std::sync::LazyLock;
 
-use memchr::{memchr, memmem};
-use regex_automata::meta::Regex;
+use memchr::memchr;
 use serde::Deserialize;
 
 use crate::model::files::lines::LONGEST_LINE;
@@ -88,17 +86,4 @@ fn after_a_time(line: &[u8]) -> Option<&[u8]> {
     let starts_with_a_time = matches!(line, [b'2', _, _, _, b'-', _, _, b'-', _, _, b'T', ..]);
     let space = starts_with_a_time.then(|| memchr(b' ', line))??;
     Some(&line[space + 1..])
-}
-
-/// Whether a line that cannot be read is one of the proxy's own messages, and so no lost request.
-pub(super) fn is_a_message(line: &[u8]) -> bool {
-    const LEVEL: &str = r#"(?i-u)[\[:\t ](trace|debug|info|notice|warn|warning|error|crit|critical|alert|emerg)[\]\t]|"level":"#;
-    static HAS_A_LEVEL: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(LEVEL).ok());
-    let has_a_level = HAS_A_LEVEL
-        .as_ref()
-        .is_some_and(|level| level.is_match(line));
-    let may_be_a_request = memmem::find(line, b" HTTP/").is_some()
-        || line.starts_with(b"\"")
-        || line.ends_with(b"\"}");
-    has_a_level || !may_be_a_request
 }

@@ -29,10 +29,7 @@ pub(super) fn find(
     let mut above = Vec::new();
     let mut best = None;
     let mut best_score = (0, usize::MAX);
-    while above.len() <= MOST_LINES_ABOVE
-        && lines.advance()?
-        && !lines.text().trim_ascii().starts_with(b"{")
-    {
+    while above.len() <= MOST_LINES_ABOVE && lines.advance()? && !is_json(lines.text()) {
         for separator in SEPARATORS {
             let csv = Csv::with_header(lines.text(), separator);
             let row = Row::of(csv.header.iter().map(String::as_str));
@@ -57,4 +54,9 @@ pub(super) fn find(
         above.push(lines.number);
     }
     Ok(best)
+}
+
+/// A container's prefix may stand before it.
+fn is_json(line: &[u8]) -> bool {
+    line.trim_ascii().starts_with(b"{") || memchr::memmem::find(line, br#" {""#).is_some()
 }

@@ -9,7 +9,7 @@ use crate::policy::{address, spelling};
 
 /// Each list is in order of preference. `request` is a request's first line.
 const ADDRESS: &str = "remote_address downstream_remote_address downstream_remote_address_without_port \
-    remote_addr request.client_ip request.remote_ip request.remote_addr ClientHost client_ip remote_ip x_forwarded_for";
+    remote_addr client_and_port request.client_ip request.remote_ip request.remote_addr ClientHost client_ip remote_ip x_forwarded_for";
 const TARGET: &str =
     "path x-envoy-origin-path x-envoy-original-path request_uri RequestPath request uri url";
 const METHOD: &str = "method request_method request";
@@ -37,6 +37,8 @@ enum Reading {
     Path,
     Method,
     Host,
+    /// A host as it was sent, with its port.
+    Authority,
     Query(String),
     Cookie(String),
     /// A number, or for a failure 1 or 0. Each is kept in eight bytes.
@@ -75,6 +77,7 @@ impl Field {
                 names: as_a_header(name),
                 reading: Reading::Address,
             },
+            Some(KeySource::Host) => Self::new(name, words(HOST), Reading::Authority),
             Some(source) => Self::of_key(name, &source),
             None if plain(name) == "status" => Self::new(name, words(STATUS), Reading::Text),
             None => Self::new(name, as_a_header(name), Reading::Text),
@@ -123,24 +126,36 @@ impl Field {
     }
 
     /// Makes the value of a cell that is not empty. The result is empty if the cell holds none.
-    pub(super) fn read<'c>(&self, cell: &'c [u8], shape: Shape) -> Result<Cow<'c, [u8]>, String> {
+    pub(super) fn read<'c>(
+        &self,
+        cell: &'c [u8],
+        shape: Shape,
+        trusted_hops: usize,
+    ) -> Result<Cow<'c, [u8]>, String> {
         let mut request_line = cell.split(|byte| *byte == b' ');
         let (method, target) = match shape {
             Shape::RequestLine => (request_line.next(), request_line.next()),
-            Shape::OwnName | Shape::Other => (Some(cell), Some(cell)),
+            Shape::OwnName | Shape::WithPort | Shape::Other => (Some(cell), Some(cell)),
         };
         let (authority, target) = split_url(target.unwrap_or_default());
         let owned = |value: Option<bytes::Bytes>| Cow::Owned(value.unwrap_or_default().into());
         Ok(match &self.reading {
             Reading::Query(_) | Reading::Cookie(_) if shape == Shape::OwnName => cell.into(),
-            Reading::Text => cell.into(),
-            Reading::Address => client_address(cell),
+            Reading::Host | Reading::Authority if shape == Shape::RequestLine => {
+                spelling::host(authority)
+            }
+            Reading::Text | Reading::Authority => cell.into(),
+            Reading::Address if shape == Shape::WithPort => client_address(
+                &cell[..memchr::memrchr(b':', cell).unwrap_or(cell.len())],
+                0,
+            ),
+            Reading::Address => client_address(cell, trusted_hops),
             Reading::Path => spelling::path(target).unwrap_or(target.into()),
             Reading::Method => method
                 .filter(|_| !target.is_empty())
                 .unwrap_or_default()
                 .into(),
-            Reading::Host if shape == Shape::RequestLine => spelling::host(authority),
+
             Reading::Host => spelling::host(cell),
             Reading::Query(name) => owned(KeySource::in_query(target, name)),
             Reading::Cookie(name) => owned(KeySource::in_cookies([cell].into_iter(), name)),
@@ -153,10 +168,22 @@ impl Field {
         })
     }
 
+    pub(super) fn is_an_address(&self) -> bool {
+        matches!(self.reading, Reading::Address)
+    }
+
+    pub(super) fn is_part_of_every_request(&self) -> bool {
+        matches!(
+            self.reading,
+            Reading::Address | Reading::Path | Reading::Method
+        )
+    }
+
     pub(super) fn shape_of(&self, column_name: &str) -> Shape {
         match plain(column_name) {
             name if name == plain(&self.names[0]) => Shape::OwnName,
             name if name == "request" => Shape::RequestLine,
+            name if name == "clientandport" => Shape::WithPort,
             _ => Shape::Other,
         }
     }
@@ -167,6 +194,8 @@ impl Field {
 pub(super) enum Shape {
     OwnName,
     RequestLine,
+    /// An address that always has a port, which could otherwise pass for the end of an IPv6 address.
+    WithPort,
     Other,
 }
 
@@ -181,8 +210,8 @@ fn split_url(target: &[u8]) -> (&[u8], &[u8]) {
     memchr::memchr(b'/', rest).map_or((rest, b"/"), |slash| rest.split_at(slash))
 }
 
-/// Without its port, and of a list the last. What is no address stays as it is.
-fn client_address(cell: &[u8]) -> Cow<'_, [u8]> {
+/// Without its port, and of a list the last before the trusted ones. What is no address stays as it is.
+fn client_address(cell: &[u8], trusted_hops: usize) -> Cow<'_, [u8]> {
     // Nearly all are IPv4 alone or with a port, and parsing those would take a fifth of a line's time.
     let is_ipv4 = cell.iter().all(|byte| matches!(byte, b'0'..=b':' | b'.'))
         && cell.get(..4).is_some_and(|start| start.contains(&b'.'));
@@ -193,8 +222,11 @@ fn client_address(cell: &[u8]) -> Cow<'_, [u8]> {
             .unwrap_or(cell)
             .into();
     }
-    let last = cell.rsplit(|byte| *byte == b',').next().unwrap_or(cell);
-    address::parse(cell).map_or(last.trim_ascii().into(), |address| {
+    let from_the_end = |hops| cell.rsplit(|byte| *byte == b',').nth(hops);
+    let client = from_the_end(trusted_hops)
+        .or(from_the_end(0))
+        .unwrap_or(cell);
+    address::parse(client).map_or(client.trim_ascii().into(), |address| {
         address.to_string().into_bytes().into()
     })
 }

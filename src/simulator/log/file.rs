@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Cursor, Read};
+use std::net::IpAddr;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -12,16 +13,20 @@ use flate2::bufread::MultiGzDecoder;
 use super::format::{Format, Split};
 use super::layout::Layout;
 use super::mapping::Mapping;
+use super::message::holds_only_messages;
 use super::options::LogOptions;
 use super::record::{Packer, Place, Record};
 use super::row::Row;
 use super::time_field::{Chooser, TimeField};
 use crate::model::files::lines::{LONGEST_LINE, Lines};
 use crate::model::text::quoted;
+use crate::policy::address;
 
 /// The format is told from so much of a file's start, and the time from so many requests.
 const SAMPLE_BYTES: u64 = 2 * LONGEST_LINE as u64;
 const SAMPLE_REQUESTS: usize = 20;
+/// So many addresses tell whether they are all private.
+const SAMPLE_ADDRESSES: u64 = 1_000;
 
 pub(super) enum Line {
     Request(Record),
@@ -43,11 +48,13 @@ pub(super) struct LogFile<'a> {
     packer: Packer,
     /// For each field, how many requests had a value.
     pub found: Vec<u64>,
+    /// For each field, whether one of its first values was a public address.
+    was_public: Vec<bool>,
 }
 
 impl<'a> LogFile<'a> {
-    /// `bytes_read` counts the file's own bytes, which may be compressed. `None` for an empty file among
-    /// several, as rotating logs leaves.
+    /// `bytes_read` counts the file's own bytes, which may be compressed. `None` for a file without
+    /// requests among several, as rotating logs leaves.
     pub(super) fn open(
         index: usize,
         mapping: &'a Mapping,
@@ -57,10 +64,13 @@ impl<'a> LogFile<'a> {
         let mut input = open(&options.paths[index], bytes_read)?;
         let mut sample = Vec::new();
         input.by_ref().take(SAMPLE_BYTES).read_to_end(&mut sample)?;
-        if sample.is_empty() && options.paths.len() > 1 {
-            return Ok(None);
-        }
-        let mut format = Format::of(&sample, &mapping.fields, options)?;
+        let is_whole = (sample.len() as u64) < SAMPLE_BYTES;
+        let mut format = match Format::of(&sample, &mapping.fields, options) {
+            Err(_) if options.paths.len() > 1 && is_whole && holds_only_messages(&sample) => {
+                return Ok(None);
+            }
+            format => format?,
+        };
         let mut row = format.empty_row();
         let time = choose_the_time(&sample, &mut format, &mut row, mapping, options)?;
         format.rewind();
@@ -68,7 +78,7 @@ impl<'a> LogFile<'a> {
         let mut file = Self {
             index,
             lines: Lines::new(Box::new(Cursor::new(sample).chain(input))),
-            layout: Layout::new(&mapping.fields, &row, format.is_of_a_proxy()),
+            layout: Layout::new(&mapping.fields, &row, &format),
             format,
             row,
             time,
@@ -76,6 +86,7 @@ impl<'a> LogFile<'a> {
             options,
             packer: Packer::new(),
             found: vec![0; mapping.fields.len()],
+            was_public: vec![false; mapping.fields.len()],
         };
         file.want_the_columns();
         file.check_the_columns()?;
@@ -134,6 +145,16 @@ impl<'a> LogFile<'a> {
         )
     }
 
+    /// Those are likely the addresses of load balancers, and not of callers.
+    pub(super) fn has_only_private_addresses(&self) -> bool {
+        let of_descriptors = self.options.conditions.len()..self.found.len();
+        of_descriptors.into_iter().any(|field| {
+            self.mapping.fields[field].is_an_address()
+                && self.found[field] > 0
+                && !self.was_public[field]
+        })
+    }
+
     /// How it was read, in a sentence.
     pub(super) fn describe(&self) -> String {
         let column = |field| {
@@ -165,7 +186,7 @@ impl<'a> LogFile<'a> {
 
     fn read_row(&mut self, place: Place) -> Result<Line, String> {
         if self.row.width() > self.layout.width {
-            self.layout = Layout::new(&self.mapping.fields, &self.row, true);
+            self.layout = Layout::new(&self.mapping.fields, &self.row, &self.format);
             self.want_the_columns();
         }
         if !self.layout.is_a_request(&self.row) {
@@ -176,7 +197,9 @@ impl<'a> LogFile<'a> {
         let conditions = &self.options.conditions;
         let mut is_wanted = true;
         for (field, condition) in conditions.iter().enumerate() {
-            let value = self.layout.value(field, &self.row)?;
+            let value = self
+                .layout
+                .value(field, &self.row, self.options.trusted_hops)?;
             self.found[field] += u64::from(!value.is_empty());
             is_wanted &= condition.holds_for(&value);
         }
@@ -187,7 +210,9 @@ impl<'a> LogFile<'a> {
         let at = self.time.read(&self.row)?;
         self.packer.begin();
         for field in conditions.len()..self.found.len() {
-            let value = self.layout.value(field, &self.row)?;
+            let value = self
+                .layout
+                .value(field, &self.row, self.options.trusted_hops)?;
             if *value == *b"REDACTED" {
                 // All callers would be taken for one.
                 return Err(format!(
@@ -196,9 +221,19 @@ impl<'a> LogFile<'a> {
                 ));
             }
             self.found[field] += u64::from(!value.is_empty());
+            if self.found[field] <= SAMPLE_ADDRESSES && self.mapping.fields[field].is_an_address() {
+                self.was_public[field] |= address::parse(&value).is_some_and(is_public);
+            }
             self.packer.push(&value);
         }
         Ok(Line::Request(self.packer.finish(at, place)))
+    }
+}
+
+fn is_public(address: IpAddr) -> bool {
+    match address {
+        IpAddr::V4(address) => !address.is_private() && !address.is_loopback(),
+        IpAddr::V6(address) => !address.is_unique_local() && !address.is_loopback(),
     }
 }
 
@@ -211,14 +246,14 @@ fn choose_the_time(
     options: &LogOptions,
 ) -> Result<TimeField> {
     let (mut lines, mut chooser) = (Lines::new(sample), Chooser::default());
-    let mut layout = Layout::new(&mapping.fields, row, format.is_of_a_proxy());
+    let mut layout = Layout::new(&mapping.fields, row, format);
     let mut requests = 0;
     while requests < SAMPLE_REQUESTS && lines.advance()? {
         if !matches!(format.split(&mut lines, row)?, Split::Done) {
             continue;
         }
         if row.width() > layout.width {
-            layout = Layout::new(&mapping.fields, row, true);
+            layout = Layout::new(&mapping.fields, row, format);
         }
         if layout.is_a_request(row) {
             chooser.look_at(row, options)?;

@@ -1,14 +1,14 @@
 //! Tells the format of a log from its first lines, and splits its lines.
 
-use std::cmp::Reverse;
 use std::io::Read;
 
 use anyhow::{Result, bail};
 
-use super::container::{Unwrapper, is_a_message};
+use super::container::Unwrapper;
 use super::csv_header::{self, Header};
 use super::field::Field;
 use super::json;
+use super::message::is_a_message;
 use super::options::LogOptions;
 use super::presets;
 use super::row::Row;
@@ -48,7 +48,9 @@ impl Format {
             return Ok(format);
         }
         if options.log_format.is_some() {
-            bail!("none of its first lines fits --log-format");
+            bail!(
+                "none of its first lines fits --log-format, which must have all the fields of a line and nothing else"
+            );
         }
         if let Some(header) = csv_header::find(sample, fields, options)? {
             return Ok(Self::Csv(header));
@@ -115,10 +117,11 @@ impl Format {
         })
     }
 
-    fn lines_that_fit(&mut self, sample: &[u8]) -> std::io::Result<usize> {
+    /// Returns how many lines fit, and the number of the last one that was needed to tell.
+    fn try_on(&mut self, sample: &[u8], last_line: u64) -> std::io::Result<(usize, u64)> {
         let (mut lines, mut row) = (Lines::new(sample), self.empty_row());
         let mut fitting = 0;
-        while fitting < ENOUGH_LINES && lines.advance()? {
+        while fitting < ENOUGH_LINES && lines.number < last_line && lines.advance()? {
             fitting += usize::from(matches!(self.split(&mut lines, &mut row)?, Split::Done));
         }
         self.rewind();
@@ -126,24 +129,23 @@ impl Format {
             // Its columns were those of this row.
             *object = json::Object::default();
         }
-        Ok(fitting)
+        Ok((fitting, lines.number))
     }
 }
 
-/// The first of those that fit the most lines, if any does.
+/// The one that has enough lines soonest, or else that fits the most. Of equals, the first wins.
 fn best_of(formats: impl Iterator<Item = Format>, sample: &[u8]) -> Result<Option<Format>> {
-    let mut fitting = Vec::new();
+    let (mut best, mut most, mut settled_at) = (None, 0, u64::MAX);
     for mut format in formats {
-        match format.lines_that_fit(sample)? {
-            0 => {}
-            ENOUGH_LINES => return Ok(Some(format)),
-            lines => fitting.push((Reverse(lines), format)),
+        let (fitting, last_line) = format.try_on(sample, settled_at - 1)?;
+        if fitting == ENOUGH_LINES {
+            settled_at = last_line;
+        }
+        if fitting > most || fitting == ENOUGH_LINES {
+            (best, most) = (Some(format), fitting);
         }
     }
-    Ok(fitting
-        .into_iter()
-        .min_by_key(|(lines, _)| *lines)
-        .map(|(_, format)| format))
+    Ok(best)
 }
 
 fn refuse_other_files(sample: &[u8]) -> Result<()> {

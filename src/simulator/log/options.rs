@@ -19,7 +19,7 @@ pub(crate) struct LogOptions {
     pub paths: Vec<PathBuf>,
     /// A format string of Envoy or NGINX, for a log in a format of its own
     ///
-    /// These are known without it: istio, envoy, alb, combined, vhost_combined and common.
+    /// These are known without it: istio, envoy, alb, main, combined, vhost_combined and common.
     #[arg(long, value_name = "FORMAT", value_parser = presets::named_or_written)]
     pub(super) log_format: Option<Template>,
     /// A descriptor that each line sends [default: those of the policy]
@@ -32,7 +32,10 @@ pub(crate) struct LogOptions {
     ///
     /// A value may end with *, as in status=4* or path!=/health,/static/*
     #[arg(long = "where", value_name = "FIELD=VALUE,...")]
-    pub(super) conditions: Vec<Condition>,
+    pub conditions: Vec<Condition>,
+    /// How many addresses at the end of a list, such as X-Forwarded-For, are your own proxies'
+    #[arg(long, value_name = "COUNT", default_value = "0")]
+    pub(super) trusted_hops: usize,
     /// The field with each request's cost [default: what the policy's keys say, or 1]
     #[arg(long, value_name = "FIELD")]
     pub cost: Option<String>,
@@ -51,14 +54,32 @@ pub(crate) struct LogOptions {
     pub(super) reorder: Period,
 }
 
+impl LogOptions {
+    /// The same, but each line sends only this descriptor.
+    pub(crate) fn sending(&self, descriptor: DescriptorFields) -> Self {
+        Self {
+            descriptors: vec![descriptor],
+            ..self.clone()
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
-pub(super) struct Condition {
+pub(crate) struct Condition {
     pub field: String,
     values: Vec<String>,
     is_negated: bool,
 }
 
 impl Condition {
+    /// The value, if just one meets it.
+    pub(crate) fn only_value(&self) -> Option<&str> {
+        match &self.values[..] {
+            [value] if !self.is_negated && !value.contains('*') => Some(value),
+            _ => None,
+        }
+    }
+
     pub(super) fn holds_for(&self, value: &[u8]) -> bool {
         let matches = |wanted: &String| match wanted.strip_suffix('*') {
             Some(start) => value.starts_with(start.as_bytes()),

@@ -3,7 +3,7 @@
 use super::template::Template;
 
 /// Each has its name, its title and its format string. Where a line fits several, the first wins.
-const PRESETS: [(&str, &str, &str); 6] = [
+const PRESETS: [(&str, &str, &str); 7] = [
     (
         "istio",
         "Istio's access log",
@@ -31,26 +31,31 @@ const PRESETS: [(&str, &str, &str); 6] = [
         "alb",
         "the access log of an AWS load balancer",
         concat!(
-            r#"$type $time $elb $remote_addr $target $request_processing_time $target_processing_time "#,
+            r#"$request_type $time $elb $client_and_port $target $request_processing_time $target_processing_time "#,
             r#"$response_processing_time $status $target_status_code $bytes_received $bytes_sent "$request" "#,
             r#""$user_agent" $ssl_cipher $ssl_protocol $target_group_arn "$trace_id" "$domain_name" "#,
             r#""$chosen_cert_arn" $matched_rule_priority $request_creation_time "$actions_executed""#,
         ),
     ),
     (
+        "main",
+        "NGINX's main log",
+        r#"$remote_addr - $remote_user [$time_local] "$request" $status $body_bytes_sent "$http_referer" "$http_user_agent" "$http_x_forwarded_for""#,
+    ),
+    (
         "combined",
         "a combined log of NGINX or Apache",
-        r#"$remote_addr $identity $remote_user [$time_local] "$request" $status $body_bytes_sent "$http_referer" "$http_user_agent""#,
+        r#"$remote_addr - $remote_user [$time_local] "$request" $status $body_bytes_sent "$http_referer" "$http_user_agent""#,
     ),
     (
         "vhost_combined",
         "a combined log of Apache, with hosts",
-        r#"$host:$server_port $remote_addr $identity $remote_user [$time_local] "$request" $status $body_bytes_sent "$http_referer" "$http_user_agent""#,
+        r#"$host:$server_port $remote_addr - $remote_user [$time_local] "$request" $status $body_bytes_sent "$http_referer" "$http_user_agent""#,
     ),
     (
         "common",
         "a common log of NGINX or Apache",
-        r#"$remote_addr $identity $remote_user [$time_local] "$request" $status $body_bytes_sent"#,
+        r#"$remote_addr - $remote_user [$time_local] "$request" $status $body_bytes_sent"#,
     ),
 ];
 

@@ -7,10 +7,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::sync_channel;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::file::{Line, LogFile};
 use super::format::Format;
+use super::lacks::Lacks;
 use super::mapping::Mapping;
 use super::options::LogOptions;
 use super::record::{Place, Record};
@@ -23,6 +24,8 @@ use crate::model::text::printable;
 const HOPELESS_AFTER: u64 = 20;
 const PROGRESS_EVERY: u64 = 1 << 16;
 const SORTING_FAILED: &str = "cannot sort the log on disk; TMPDIR names the folder for that";
+const ONLY_PRIVATE: &str = "The first addresses are all private. If they are those of load balancers, take the \
+    callers' with --descriptor remote_address=x_forwarded_for and --trusted-hops.";
 
 /// What happens while logs are read.
 pub(crate) enum Event<'a> {
@@ -128,13 +131,7 @@ impl<T: FnMut(Event)> Reader<'_, T> {
         let name = |path: &std::path::PathBuf| printable(path.as_os_str().as_encoded_bytes(), 200);
         let mut summary = Summary::of_files(self.options.paths.iter().map(name).collect());
         let bytes_read = Arc::new(AtomicU64::new(0));
-        // For each field that no request has had so far, how to say that.
-        let mut lacks: Vec<_> = self
-            .mapping
-            .fields
-            .iter()
-            .map(|_| Some(String::new()))
-            .collect();
+        let mut lacks = Lacks::new(self.mapping);
         for index in 0..summary.files.len() {
             let name = summary.files[index].clone();
             let mut read = || {
@@ -143,31 +140,26 @@ impl<T: FnMut(Event)> Reader<'_, T> {
                 else {
                     return Ok(());
                 };
+                let requests_before = summary.requests;
                 self.read_file(&mut file, &mut summary, &bytes_read, &mut take)?;
-                for (field, lack) in lacks.iter_mut().enumerate() {
-                    *lack = (lack.is_some() && file.found[field] == 0)
-                        .then(|| format!("cannot read {name}: {}", file.lack_of(field)));
-                }
-                anyhow::Ok(())
+                lacks.look_at(&file, &name, summary.requests > requests_before)
             };
             read().with_context(|| format!("cannot read {name}"))?;
         }
 
+        let conditions = self.options.conditions.len();
         ensure!(
             summary.requests + summary.left_out > 0,
             "there is no request that can be read"
         );
-        let (of_conditions, of_descriptors) = lacks.split_at(self.options.conditions.len());
-        let is_all_left_out =
-            (summary.requests == 0).then(|| "--where leaves out every request".to_owned());
-        if let Some(lack) = of_conditions
-            .iter()
-            .chain([&is_all_left_out])
-            .chain(of_descriptors)
-            .flatten()
-            .next()
-        {
-            bail!("{lack}");
+        lacks.refuse(0..conditions)?;
+        ensure!(summary.requests > 0, "--where leaves out every request");
+        lacks.refuse(conditions..self.mapping.fields.len())?;
+        summary.notes.extend(lacks.notes);
+        if conditions > 0 && summary.left_out == 0 {
+            summary
+                .notes
+                .push("--where left out no request.".to_owned());
         }
         summary.finish();
         Ok(summary)
@@ -214,6 +206,9 @@ impl<T: FnMut(Event)> Reader<'_, T> {
             }
         }
         summary.read_as.insert(file.describe());
+        if file.has_only_private_addresses() {
+            summary.read_as.insert(ONLY_PRIVATE.to_owned());
+        }
         if let Format::Csv(header) = &file.format
             && !header.title.is_empty()
         {

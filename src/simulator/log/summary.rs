@@ -18,7 +18,7 @@ pub(crate) struct Summary {
     pub requests: u64,
     starts: Timestamp,
     seconds: f64,
-    /// How the files were read. Those that were read alike have one sentence.
+    /// How the files were read. What holds for several is said once.
     pub(super) read_as: IndexSet<String>,
     /// The requests that `--where` left out.
     pub(super) left_out: u64,

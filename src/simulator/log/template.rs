@@ -18,8 +18,8 @@ pub(super) struct Template {
     start: Vec<u8>,
     slots: Vec<Slot>,
     /// NGINX escapes quotes in a value, and so its lines may have further fields at their end.
-    is_escaped: bool,
-    /// Envoy does not, and a user agent may well have quotes. The slots after it are read backwards.
+    is_of_nginx: bool,
+    /// Envoy does not escape them, and a user agent may well have quotes. The slots after it are read backwards.
     loose_slot: usize,
 }
 
@@ -37,6 +37,10 @@ enum Kind {
     Number,
     Address,
     Time,
+    /// Small letters and digits.
+    Word,
+    /// The last field, where only the end of the line ends it. This byte would start a further field.
+    Without(u8),
     Text,
 }
 
@@ -55,7 +59,7 @@ impl Template {
             title,
             start: Vec::new(),
             slots: Vec::new(),
-            is_escaped: false,
+            is_of_nginx: false,
             loose_slot: 0,
         };
         let mut position = 0;
@@ -65,9 +69,11 @@ impl Template {
         {
             let group = |index| found.get_group(index).map(|span| &format[span.range()]);
             let whole = found.get_group(0).map_or(0..0, |span| span.range());
-            template.is_escaped = format[whole.clone()].starts_with('$');
+            template.is_of_nginx = format[whole.clone()].starts_with('$');
             let name = match (group(1), group(2)) {
-                (Some(command), argument) if !template.is_escaped => envoys_name(command, argument),
+                (Some(command), argument) if !template.is_of_nginx => {
+                    envoys_name(command, argument)
+                }
                 (braced, bare) => braced.or(bare).unwrap_or_default().to_owned(),
             };
             template.add(&format[position..whole.start], name);
@@ -78,14 +84,36 @@ impl Template {
             .last_mut()
             .ok_or("it has no field such as Envoy's %START_TIME% or NGINX's $time_local")?;
         last.end = format[position..].into();
+        template.guard_the_last_field();
         let user_agent = template
             .slots
             .iter()
             .position(|slot| plain(&slot.name) == "useragent");
         template.loose_slot = user_agent
-            .filter(|_| !template.is_escaped)
+            .filter(|_| !template.is_of_nginx)
             .unwrap_or(template.slots.len() - 1);
         Ok(template)
+    }
+
+    /// Further fields would become part of its value, and make each line a caller of its own.
+    fn guard_the_last_field(&mut self) {
+        const MAY_HAVE_SPACES: [&str; 5] = [
+            "agent",
+            "request",
+            "authorization",
+            "cookie",
+            "forwardedfor",
+        ];
+        let [.., before, last] = &mut self.slots[..] else {
+            return;
+        };
+        let name = plain(&last.name);
+        let may_have_spaces = MAY_HAVE_SPACES.iter().any(|end| name.ends_with(end));
+        if let ([separator], [], Kind::Text) = (&before.end[..], &last.end[..], last.kind)
+            && !(*separator == b' ' && may_have_spaces)
+        {
+            last.kind = Kind::Without(*separator);
+        }
     }
 
     fn add(&mut self, text_before: &str, name: String) {
@@ -102,7 +130,8 @@ impl Template {
         let kind = match &*plain(&name) {
             "status" | "responsecode" | "bytesreceived" | "bytessent" | "bodybytessent"
             | "duration" => Kind::Number,
-            "remoteaddr" => Kind::Address,
+            "remoteaddr" | "clientandport" => Kind::Address,
+            "requesttype" => Kind::Word,
             "starttime" | "timelocal" | "timeiso8601" | "time" | "msec" => Kind::Time,
             _ => Kind::Text,
         };
@@ -140,7 +169,7 @@ impl Template {
         }
 
         let last_end = &self.slots.last()?.end;
-        rest = match self.is_escaped && !last_end.is_empty() {
+        rest = match self.is_of_nginx && !last_end.is_empty() {
             true => &rest[..self.find(rest, last_end)?],
             false => rest.strip_suffix(&last_end[..])?,
         };
@@ -171,14 +200,14 @@ impl Template {
         };
         let ends_here = |at: &usize| {
             let matches = end.len() == 1 || rest[*at..].starts_with(end);
-            matches && !(self.is_escaped && is_within_the_value(*at))
+            matches && !(self.is_of_nginx && is_within_the_value(*at))
         };
         memchr_iter(end[0], rest).find(ends_here)
     }
 
     /// NGINX writes a quote as `\x22`, and Apache as `\"`.
     fn copy(&self, mut value: &[u8], cell: &mut Vec<u8>) {
-        while let Some(backslash) = memchr(b'\\', value).filter(|_| self.is_escaped) {
+        while let Some(backslash) = memchr(b'\\', value).filter(|_| self.is_of_nginx) {
             cell.extend(&value[..backslash]);
             let escape = &value[backslash + 1..];
             let digits = escape
@@ -202,12 +231,15 @@ impl Kind {
             Self::Number => value
                 .iter()
                 .all(|byte| byte.is_ascii_digit() || *byte == b'-'),
-            Self::Address => {
-                value == b"unix:"
-                    || value
-                        .iter()
-                        .all(|byte| byte.is_ascii_hexdigit() || b".:[]".contains(byte))
-            }
+            // It may also be a host's name, or a list.
+            Self::Address => value.iter().enumerate().all(|(index, byte)| match byte {
+                b' ' => value[..index].ends_with(b","),
+                _ => byte.is_ascii_alphanumeric() || b".:[],-".contains(byte),
+            }),
+            Self::Word => value
+                .iter()
+                .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9')),
+            Self::Without(separator) => !value.contains(&separator),
             // A line of Envoy's own log starts with a time too, and goes on with `][`.
             Self::Time => {
                 value.len() <= 40 && !value.contains(&b']') && value.iter().any(u8::is_ascii_digit)

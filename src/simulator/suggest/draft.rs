@@ -12,6 +12,8 @@ use crate::simulator::log::{DescriptorFields, Source, usual_source};
 pub(super) struct Draft<'a> {
     pub domain: &'a str,
     pub descriptor: &'a DescriptorFields,
+    /// So many of its first entries stand for a `--where` on the path or the method.
+    pub route_keys: usize,
     pub period: Period,
     pub has_costs: bool,
 }
@@ -42,8 +44,9 @@ impl Draft<'_> {
 
     /// The line with which `connect` can take the policy, if it is known where each value comes from.
     fn keys(&self) -> Option<String> {
-        let key = |(key, source): &(Bytes, Source)| {
+        let key = |(index, (key, source)): (usize, &(Bytes, Source))| {
             let from = match source {
+                _ if index < self.route_keys => scalar(key),
                 Source::Field(name) if name == "remote_address" => "address".to_owned(),
                 Source::Field(name) if ["path", "method", "host"].contains(&&**name) => {
                     name.clone()
@@ -53,7 +56,7 @@ impl Draft<'_> {
             };
             Some(format!("{}: {{from: {from}}}", scalar(key)))
         };
-        let keys: Option<Vec<_>> = self.descriptor.0.iter().map(key).collect();
+        let keys: Option<Vec<_>> = self.descriptor.0.iter().enumerate().map(key).collect();
         Some(format!("keys: {{{}}}", keys?.join(", ")))
     }
 

@@ -1,6 +1,7 @@
 //! From logs to a suggestion.
 
 use anyhow::{Context, Result, bail, ensure};
+use bytes::Bytes;
 
 use super::candidates::candidates;
 use super::draft::Draft;
@@ -8,7 +9,8 @@ use super::peaks::{Peaks, SPANS};
 use super::plot::plot;
 use super::suggestion::{PERCENTILES, Peak, Suggestion};
 use crate::algorithm::Period;
-use crate::simulator::log::{Event, LogOptions, Mapping, read_in_order};
+use crate::model::text::quoted;
+use crate::simulator::log::{DescriptorFields, Event, LogOptions, Mapping, Source, read_in_order};
 
 pub(crate) fn suggest(
     logs: &LogOptions,
@@ -21,9 +23,13 @@ pub(crate) fn suggest(
             "give one --descriptor; for a limit on several keys together, put commas between them"
         );
     };
+    let (route, others) = split_conditions(logs, descriptor);
+    let descriptor = DescriptorFields([&route[..], &descriptor.0].concat());
+    let logs = &logs.sending(descriptor.clone());
     let draft = Draft {
         domain,
-        descriptor,
+        descriptor: &descriptor,
+        route_keys: route.len(),
         period,
         has_costs: logs.cost.is_some(),
     };
@@ -39,6 +45,12 @@ pub(crate) fn suggest(
         peaks.callers() > 0,
         "no request has a usable value for every key of the descriptor"
     );
+    if !others.is_empty() {
+        log.notes.push(format!(
+            "The policy has no condition on {}. The figures hold if the proxy sends only the requests that --where keeps.",
+            others.join(" or ")
+        ));
+    }
     log.note_coarse_times(period.micros());
     if log.length() < period.micros() {
         log.notes.push(format!(
@@ -65,6 +77,29 @@ pub(crate) fn suggest(
         plot: plot(&peaks.within(SPANS - 1), &candidates, period),
         candidates,
     })
+}
+
+/// A condition on one path or method becomes an entry of the descriptor, so that the policy has it too.
+/// Returns those entries, and the fields of the other conditions.
+fn split_conditions(
+    logs: &LogOptions,
+    descriptor: &DescriptorFields,
+) -> (Vec<(Bytes, Source)>, Vec<String>) {
+    let (mut route, mut others) = (Vec::<(Bytes, Source)>::new(), Vec::new());
+    for condition in &logs.conditions {
+        let field = condition.field.to_lowercase();
+        let is_new = route
+            .iter()
+            .chain(&descriptor.0)
+            .all(|(key, _)| *key != field);
+        match condition.only_value() {
+            Some(value) if is_new && ["path", "method"].contains(&&*field) => {
+                route.push((field.into(), Source::Constant(value.to_owned().into())));
+            }
+            _ => others.push(quoted(&condition.field)),
+        }
+    }
+    (route, others)
 }
 
 /// The shortest span comes first, and the period only if it is none of the usual ones.
