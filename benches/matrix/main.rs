@@ -161,8 +161,11 @@ fn median(figures: impl Iterator<Item = f64>) -> f64 {
 
 /// To the nearest hundred.
 fn rounded(figure: f64) -> String {
-    let hundreds = (figure / 100.0).round();
-    format!("{},{}00", (hundreds / 10.0).floor(), hundreds % 10.0)
+    let mut text = format!("{}00", (figure / 100.0).round());
+    for position in (1..text.len().saturating_sub(2)).rev().step_by(3) {
+        text.insert(position, ',');
+    }
+    text
 }
 
 fn table(title: &str, note: &str, columns: &[&[&str]]) {
