@@ -236,8 +236,16 @@ impl Format {
         for (index, column) in columns.iter().enumerate() {
             let cell = str::from_utf8(csv.cell(index))
                 .map_err(|_| "it is not UTF-8 text; save the file as UTF-8")?;
+            if matches!(column, Column::Key(_)) && is_a_sum(cell) {
+                return Err("it looks like a spreadsheet's sum; remove it, or name such a caller in JSON Lines".to_owned());
+            }
             row.take(column, cell)?;
         }
         Ok(true)
     }
+}
+
+fn is_a_sum(caller: &str) -> bool {
+    ["Total", "TOTAL", "Totals", "Grand Total", "Sum"]
+        .contains(&caller.trim().trim_end_matches(':'))
 }

@@ -85,6 +85,10 @@ async fn a_file_that_would_be_misread_is_refused() {
     for (file, cause) in [
         ("k-0,pro\napi_key,plan\nk-1,pro", "line 1: it is no title"),
         (
+            "api_key,label\nk-1,Ann\nTotal,1",
+            "line 3: it looks like a spreadsheet's sum",
+        ),
+        (
             "\"api_key\": \"k-0\"}\n{\"api_key\": \"k-1\", \"plan\": \"pro\"}",
             "line 1: it is no title",
         ),

@@ -171,6 +171,7 @@ fn several_files_are_one_log_whether_gzipped_or_empty() {
         ("new", newer.as_bytes()),
         ("empty", b""),
         ("old.gz", &older),
+        ("copy", newer.as_bytes()),
         ("cut.gz", &older[..60]),
     ];
     let replay = |logs: &str| {
@@ -191,6 +192,7 @@ fn several_files_are_one_log_whether_gzipped_or_empty() {
     }
     assert_fails(&replay("new cut.gz"), "cannot read cut.gz");
     assert_fails(&replay("new ./new"), "given twice");
+    assert_fails(&replay("new old.gz copy"), "it has the same lines as new");
 }
 
 #[test]
@@ -350,4 +352,12 @@ fn one_of_several_files_may_have_no_requests_but_not_requests_without_addresses(
     };
     assert_has(&replay("good idle blank").stdout, "3 (60.0%) would");
     assert_fails(&replay("good nameless"), "cannot read nameless");
+}
+
+#[test]
+fn a_duration_that_is_not_in_seconds_moves_no_time() {
+    let in_nanoseconds = CADDY
+        .replace("179880841N.5", "179880840N")
+        .replace("10.5", "1200000");
+    assert_three_of_five_are_refused(five(&in_nanoseconds), "");
 }

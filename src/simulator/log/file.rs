@@ -1,6 +1,7 @@
 //! From the lines of one file to records.
 
 use std::fs::File;
+use std::hash::BuildHasher;
 use std::io::{BufRead, BufReader, Cursor, Read};
 use std::net::IpAddr;
 use std::path::Path;
@@ -9,6 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Result, bail, ensure};
 use flate2::bufread::MultiGzDecoder;
+use foldhash::quality::FixedState;
 
 use super::format::{Format, Split};
 use super::layout::Layout;
@@ -38,6 +40,8 @@ pub(super) enum Line {
 
 pub(super) struct LogFile<'a> {
     index: usize,
+    /// Files that start with the same lines have the same one.
+    pub hash_of_start: u64,
     lines: Lines<Box<dyn Read>>,
     pub format: Format,
     row: Row,
@@ -77,6 +81,7 @@ impl<'a> LogFile<'a> {
 
         let mut file = Self {
             index,
+            hash_of_start: FixedState::default().hash_one(&sample),
             lines: Lines::new(Box::new(Cursor::new(sample).chain(input))),
             layout: Layout::new(&mapping.fields, &row, &format),
             format,

@@ -2,12 +2,12 @@
 //!
 //! Most logs are nearly in order, and are read once. Any other is read again, and sorted.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::sync_channel;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::file::{Line, LogFile};
 use super::format::Format;
@@ -132,6 +132,7 @@ impl<T: FnMut(Event)> Reader<'_, T> {
         let mut summary = Summary::of_files(self.options.paths.iter().map(name).collect());
         let bytes_read = Arc::new(AtomicU64::new(0));
         let mut lacks = Lacks::new(self.mapping);
+        let mut names_by_start = HashMap::new();
         for index in 0..summary.files.len() {
             let name = summary.files[index].clone();
             let mut read = || {
@@ -142,7 +143,13 @@ impl<T: FnMut(Event)> Reader<'_, T> {
                 };
                 let requests_before = summary.requests;
                 self.read_file(&mut file, &mut summary, &bytes_read, &mut take)?;
-                lacks.look_at(&file, &name, summary.requests > requests_before)
+                let had_requests = summary.requests > requests_before;
+                if had_requests
+                    && let Some(twin) = names_by_start.insert(file.hash_of_start, name.clone())
+                {
+                    bail!("it has the same lines as {twin}, which would count twice");
+                }
+                lacks.look_at(&file, &name, had_requests)
             };
             read().with_context(|| format!("cannot read {name}"))?;
         }

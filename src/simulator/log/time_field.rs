@@ -83,9 +83,10 @@ impl TimeField {
     }
 
     pub(super) fn read(&mut self, row: &Row) -> Result<Micros, String> {
-        let duration = self
-            .duration
-            .and_then(|column| time::seconds(row.cell(Some(column))));
+        // Seconds have a point. A whole number is in some other unit that Caddy was told to use.
+        let duration = Some(row.cell(self.duration))
+            .filter(|text| text.contains(&b'.'))
+            .and_then(time::seconds);
         Ok(self.logged(row)?.saturating_sub(duration.unwrap_or(0)))
     }
 
