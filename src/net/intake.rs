@@ -9,7 +9,7 @@ use std::future::poll_fn;
 use std::io;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -51,6 +51,8 @@ pub(crate) struct Intake {
     work_excused: AtomicUsize,
     /// How much more it may read before its task is next woken.
     ration_left: AtomicUsize,
+    /// It has used up a ration, and has not emptied its socket since.
+    is_behind: AtomicBool,
     /// When the bytes that it read last had arrived, at the latest.
     arrived: Mutex<Instant>,
 }
@@ -69,6 +71,7 @@ impl Intake {
             work_in_hand: AtomicUsize::new(0),
             work_excused: AtomicUsize::new(0),
             ration_left: AtomicUsize::new(0),
+            is_behind: AtomicBool::new(false),
             arrived: Mutex::new(Instant::now()),
         })
     }
@@ -84,6 +87,10 @@ impl Intake {
     }
 
     fn ration(&self) -> usize {
+        // A flood whose calls are all shed has no work in hand, and so does not count as busy.
+        if self.is_behind.load(Ordering::Relaxed) {
+            return LEAST_RATION_BYTES;
+        }
         let busy = self.busy_connections.0.load(Ordering::Relaxed);
         (ALL_RATIONS_BYTES / busy.max(1)).max(LEAST_RATION_BYTES)
     }
@@ -251,6 +258,7 @@ impl AsyncRead for Rationed {
         {
             // h2 tries again for each call that it hands over. New bytes will bring a new turn.
             self.intake.ration_left.store(0, Ordering::Relaxed);
+            self.intake.is_behind.store(false, Ordering::Relaxed);
             return Poll::Pending;
         }
         let length = buffer.filled().len() - filled_before;
@@ -262,6 +270,7 @@ impl AsyncRead for Rationed {
             self.intake.ration_left.fetch_sub(length, Ordering::Relaxed);
         } else {
             self.intake.ration_left.store(0, Ordering::Relaxed);
+            self.intake.is_behind.store(true, Ordering::Relaxed);
             self.glance();
             // The next turn comes after those of all the other tasks that are ready.
             context.waker().wake_by_ref();
@@ -306,6 +315,31 @@ mod tests {
     use std::os::unix::net::UnixStream;
 
     use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_connection_with_a_backlog_gets_the_least_ration_until_it_catches_up() {
+        let (mut client, server) = UnixStream::pair().unwrap();
+        server.set_nonblocking(true).unwrap();
+        let server = tokio::net::UnixStream::from_std(server).unwrap();
+        let intake = Intake::new(BusyConnections::default());
+        let mut stream = Rationed::new(Either::Right(server), intake.clone());
+        let mut buffer = vec![0; 2 * ALL_RATIONS_BYTES];
+
+        client
+            .write_all(&buffer[..ALL_RATIONS_BYTES + 2 * LEAST_RATION_BYTES])
+            .unwrap();
+        for ration in [ALL_RATIONS_BYTES, LEAST_RATION_BYTES, LEAST_RATION_BYTES] {
+            let length = intake.take_turns(stream.read(&mut buffer)).await.unwrap();
+            assert_eq!(length, ration);
+        }
+        let reading = intake.take_turns(stream.read(&mut buffer));
+        assert!(
+            tokio::time::timeout(GLANCE_INTERVAL, reading)
+                .await
+                .is_err()
+        );
+        assert_eq!(intake.ration(), ALL_RATIONS_BYTES);
+    }
 
     #[tokio::test(start_paused = true)]
     async fn work_that_is_stuck_stops_the_reading_only_briefly_and_bytes_keep_their_dates() {
