@@ -35,11 +35,13 @@ async fn an_acl_user_works_and_no_secret_reaches_the_log() {
         ],
         [3, 3]
     );
-    let keyspace = redis.query::<String>("INFO keyspace");
-    assert!(
-        keyspace.contains("db5:") && !keyspace.contains("db0:"),
-        "{keyspace}"
-    );
+    // Besides the two counters, there are the roster of replicas and this replica's report.
+    eventually("the keys are in database 5", async || {
+        redis
+            .query::<String>("INFO keyspace")
+            .contains("db5:keys=4")
+    })
+    .await;
 
     let wrong = serve(&[(
         "REDIS",
