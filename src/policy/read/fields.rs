@@ -156,14 +156,7 @@ impl<'d> Fields<'d> {
         read: impl FnOnce(&Yaml) -> Read<T>,
     ) -> Option<T> {
         let yaml = &self.take(key)?;
-        let report = |fix| {
-            self.diagnostics.error(
-                yaml.at,
-                format!("`{key}` cannot be {}", values::describe(yaml)),
-                fix,
-            )
-        };
-        read(yaml).map_err(report).ok()
+        values::read_or_report(key, yaml, read, self.diagnostics)
     }
 
     pub(super) fn count(&mut self, key: &'static str) -> Option<u64> {

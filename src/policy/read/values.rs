@@ -6,6 +6,7 @@ use serde_json::{Map, Value as Json};
 
 use crate::algorithm::{MAX_COUNT, Period};
 use crate::model::text::{nearest, quoted};
+use crate::policy::diagnostic::Diagnostics;
 use crate::policy::yaml::{Kind, Yaml};
 
 /// The error is the fix.
@@ -37,6 +38,23 @@ pub(crate) fn several<T>(yaml: &Yaml, read: impl Fn(&Yaml) -> Read<T>) -> Read<V
         Kind::List => yaml.items().map(|item| read(&item)).collect(),
         _ => Ok(vec![read(yaml)?]),
     }
+}
+
+/// Reads the value of `key`. If that fails, the error has the value's place and the reader's fix.
+pub(crate) fn read_or_report<T>(
+    key: &str,
+    yaml: &Yaml,
+    read: impl FnOnce(&Yaml) -> Read<T>,
+    diagnostics: &mut Diagnostics,
+) -> Option<T> {
+    let report = |fix| {
+        diagnostics.error(
+            yaml.at,
+            format!("`{key}` cannot be {}", describe(yaml)),
+            fix,
+        )
+    };
+    read(yaml).map_err(report).ok()
 }
 
 pub(super) fn header_name(yaml: &Yaml) -> Read<String> {

@@ -163,14 +163,7 @@ impl Reader<'_> {
         read: impl FnOnce(&Yaml) -> Read<T>,
     ) -> Option<T> {
         let yaml = fields.get(key)?;
-        let report = |fix| {
-            self.diagnostics.error(
-                yaml.at,
-                format!("`{key}` cannot be {}", values::describe(yaml)),
-                fix,
-            )
-        };
-        read(yaml).map_err(report).ok()
+        values::read_or_report(key, yaml, read, self.diagnostics)
     }
 
     fn case(&mut self, yaml: &Yaml) -> Option<Case> {
