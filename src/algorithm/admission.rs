@@ -1,4 +1,4 @@
-//! Whether a request is admitted, given which of its charges fit. `lua/decide.lua` has its twin.
+//! Whether a request is admitted, given which of its charges fit. `lua/conclude.lua` has its twin.
 
 use smallvec::SmallVec;
 

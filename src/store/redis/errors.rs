@@ -27,8 +27,10 @@ pub(super) enum Meaning {
     ScriptUnknown,
     /// The script found a value that it cannot read, deleted it, and did nothing else.
     ValueDeleted,
-    /// The script call did not run, and its requests get this reply.
-    TurnedAway(Reply),
+    /// The script call did not run, since not all its keys are on this node. Its requests get this reply.
+    Elsewhere(Reply),
+    /// The script call did not run, for another reason.
+    NotRun,
     /// The script call did not run, and no other will until the node is connected to afresh.
     NodeUnfit,
     /// The script may have written some of its counters before it failed.
@@ -37,7 +39,6 @@ pub(super) enum Meaning {
 
 /// Also counts and logs the error, and has the layout checked if that is in doubt.
 pub(super) fn interpret(error: &RedisError, backend: &Backend, node: &Node) -> Meaning {
-    let turned_away = Meaning::TurnedAway;
     match (
         error.code().unwrap_or_default(),
         redirect_target(error, node),
@@ -51,13 +52,15 @@ pub(super) fn interpret(error: &RedisError, backend: &Backend, node: &Node) -> M
         ("MOVED", _) if backend.url.topology != Topology::Cluster => Meaning::NodeUnfit,
         ("MOVED", Some(target)) => {
             backend.layout_in_doubt.notify_one();
-            turned_away(Reply::Moved(target))
+            Meaning::Elsewhere(Reply::Moved(target))
         }
-        ("ASK", Some(target)) => turned_away(Reply::Ask(target)),
-        ("TRYAGAIN", _) => turned_away(Reply::Scattered),
+        ("ASK", Some(target)) => Meaning::Elsewhere(Reply::Ask(target)),
+        ("TRYAGAIN", _) => Meaning::Elsewhere(Reply::Scattered),
+        // This is the script's own, for a key that the call has not declared.
+        ("ELSEWHERE", _) => Meaning::Elsewhere(Reply::NotRun),
         ("CROSSSLOT", _) => {
             backend.learn_sharding(Sharding::ByTag);
-            turned_away(Reply::Scattered)
+            Meaning::Elsewhere(Reply::Scattered)
         }
         (code, _) if UNFIT_CODES.contains(&code) => Meaning::NodeUnfit,
         (code, _) => {
@@ -69,7 +72,7 @@ pub(super) fn interpret(error: &RedisError, backend: &Backend, node: &Node) -> M
             // Redis gives these before a script starts, or at its first write.
             let did_not_run = matches!(code, "OOM" | "CLUSTERDOWN");
             if did_not_run {
-                turned_away(Reply::NotRun)
+                Meaning::NotRun
             } else {
                 backend.note_server_failure(error);
                 Meaning::MayHaveRun

@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::address::Node;
 use super::backend::Backend;
-
+use super::calls::Spanning;
 use super::errors::count_error;
 use super::probe::Probe;
 use super::round::{self, Link};
@@ -119,6 +119,7 @@ impl Keeper {
     async fn connect(&self) -> RedisResult<Link> {
         let mut probe = Probe::dial(&self.backend, &self.node).await?;
         probe.examine(&self.node).await?;
+        let guards_slots = probe.guards_slots().await?;
         self.backend.is_proven.store(true, Ordering::Relaxed);
         let pool = self
             .backend
@@ -129,6 +130,7 @@ impl Keeper {
             backend: self.backend.clone(),
             node: self.node.clone(),
             pool,
+            spanning: Spanning::new(guards_slots),
         })
     }
 

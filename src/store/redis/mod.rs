@@ -2,7 +2,7 @@
 //!
 //! Each thread has its own [`RedisStore`], so a request stays on one thread from its socket to
 //! Redis and back. It becomes a `ticket`, waits in the `lane` to its node, travels with others in a
-//! `round`, and is packed into a `batch` for the script in `lua/`.
+//! `round` of script `calls`, and is packed into a `batch` for the script in `lua/`.
 //!
 //! A call that may have run is never sent again. Only replies that prove it did not are retried.
 
@@ -10,6 +10,7 @@ mod address;
 mod backend;
 mod batch;
 mod breaker;
+mod calls;
 mod connection;
 mod delete;
 mod discovery;

@@ -5,11 +5,12 @@ use redis::{Cmd, ErrorKind, Pipeline, RedisError, RedisResult, Value};
 
 use super::address::{Node, Topology};
 use super::backend::{Backend, Sharding};
+use super::batch::Batch;
 use super::errors::may_be_from_one_server;
-use super::script;
 use super::silence::{query, unless_silent};
 
 const SCRIPT: &str = include_str!("lua/probe.lua");
+const READ_TWO_SLOTS: &str = "return redis.pcall('MGET', ARGV[1], ARGV[2]).err and 1 or 0";
 /// So many keys land on the same one of two servers once in eight million tries.
 const SAMPLE_KEYS: usize = 24;
 
@@ -60,13 +61,25 @@ impl<'a> Probe<'a> {
             Err(error) if error.code() != Some("NOSCRIPT") => return Err(error),
             _ => {}
         }
-        let mut no_requests = redis::cmd("EVAL");
-        no_requests
-            .arg(script::SOURCE)
-            .arg(1)
-            .arg(&keys[0])
-            .arg(&["", "", ""]);
-        query(&no_requests, &mut self.connection).await
+        query(&Batch::trial(&keys[0]), &mut self.connection).await
+    }
+
+    /// Whether the node stops a script that asks it for keys of two slots at once.
+    ///
+    /// A true node of a cluster does, and also stops one that asks for a key of another node. Only
+    /// there is it safe to use keys that a script call does not declare.
+    pub(super) async fn guards_slots(&mut self) -> RedisResult<bool> {
+        if self.backend.url.topology != Topology::Cluster {
+            return Ok(false);
+        }
+        let keys = [0, 1].map(|tag| self.backend.keyspace.probe(tag));
+        let mut command = redis::cmd("EVAL");
+        command.arg(READ_TWO_SLOTS).arg(0).arg(&keys);
+        match query(&command, &mut self.connection).await {
+            // Some hosted services run no script that declares no key.
+            Err(error) if error.code().is_some() => Ok(false),
+            is_stopped => is_stopped,
+        }
     }
 
     /// Tells the backend how keys are spread, and whether a server behind a proxy is failing.

@@ -1,4 +1,4 @@
-//! One round trip to a node: a script call for each group of requests that may share one.
+//! One round trip to a node. A bare `call` in this file is always a script call.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -9,26 +9,21 @@ use redis::{Pipeline, RedisError, RedisResult, Value};
 use tokio::time::Instant;
 
 use super::address::Node;
-use super::backend::{Backend, Sharding};
-use super::batch::{Batch, BatchReply};
+use super::backend::Backend;
+use super::batch::BatchReply;
+use super::calls::{ScriptCall, Spanning, group};
 use super::connection::Pool;
 use super::errors::{Meaning, interpret};
 use super::silence::silence_error;
 use super::ticket::{Delivery, Reply, Ticket};
 use crate::model::throttle::warn_throttled;
-use crate::store::Charge;
 
 /// One thread's open connections to one node.
 pub(super) struct Link {
     pub backend: Arc<Backend>,
     pub node: Node,
     pub pool: Pool,
-}
-
-/// A batch, with the tickets that wait for it. A bare `call` in this file is always one of these.
-struct ScriptCall {
-    tickets: Vec<Ticket>,
-    batch: Batch,
+    pub spanning: Spanning,
 }
 
 /// Answers every ticket whose fate it learns. An error means that the node is unfit.
@@ -46,16 +41,14 @@ pub(super) async fn run(link: &Link, tickets: Vec<Ticket>) -> RedisResult<()> {
         return redis::cmd("PING").exec_async(&mut *connection).await;
     }
     let started = Instant::now();
-    let mut calls = group(&link.backend, tickets);
+    let mut calls = group(&link.backend, tickets, link.spanning.is_allowed());
     if !calls.is_empty() && link.backend.recent_server_failure().is_some() {
         calls = Box::pin(screen(&link.backend, &mut connection, calls)).await?;
     }
-    // The first try names the script by its hash. A further one follows only if the server lacked
-    // the script, which it then gets, or has deleted one more unreadable value. So this ends.
-    let mut with_source = false;
+    // A further try follows only if the server lacked the script, which it then gets; or has deleted
+    // one more unreadable value; or turned away a call of several tags, which is then split. So this ends.
     while !calls.is_empty() {
-        calls = exchange(link, &mut connection, calls, with_source).await?;
-        with_source = true;
+        calls = exchange(link, &mut connection, calls).await?;
     }
     link.backend.round_seconds.record(started.elapsed());
     Ok(())
@@ -113,9 +106,8 @@ async fn exchange(
     link: &Link,
     connection: &mut MultiplexedConnection,
     calls: Vec<ScriptCall>,
-    with_source: bool,
 ) -> RedisResult<Vec<ScriptCall>> {
-    let pipeline = pipeline_of(&calls, &link.backend, with_source);
+    let pipeline = pipeline_of(&calls, &link.backend);
     let mut query = pin!(pipeline.query_async::<Vec<RedisResult<Value>>>(connection));
     let replies = match query.as_mut().now_or_never() {
         // The connection's own task writes, and has not run yet. So it was closed already.
@@ -130,7 +122,7 @@ async fn exchange(
     let mut decided = Vec::with_capacity(calls.len());
     let mut again = Vec::new();
     let mut unfit = None;
-    for (call, reply) in calls.into_iter().zip(replies) {
+    for (mut call, reply) in calls.into_iter().zip(replies) {
         let error = match reply {
             Ok(reply) => {
                 decided.push((call.tickets, reply));
@@ -139,8 +131,18 @@ async fn exchange(
             Err(error) => error,
         };
         match interpret(&error, &link.backend, &link.node) {
-            Meaning::ScriptUnknown | Meaning::ValueDeleted => again.push(call),
-            Meaning::TurnedAway(reply) => Ticket::answer_all(call.tickets, &reply),
+            Meaning::ScriptUnknown => {
+                call.needs_source = true;
+                again.push(call);
+            }
+            Meaning::ValueDeleted => again.push(call),
+            // A redirect speaks of one slot only, so each tag must ask for itself.
+            Meaning::Elsewhere(_) if call.spans_tags => {
+                link.spanning.pause();
+                again.extend(group(&link.backend, call.tickets, false));
+            }
+            Meaning::Elsewhere(reply) => Ticket::answer_all(call.tickets, &reply),
+            Meaning::NotRun => turn_away([call]),
             Meaning::NodeUnfit => {
                 Ticket::answer_all(call.tickets, &Reply::NotRun);
                 unfit = Some(error);
@@ -161,62 +163,22 @@ async fn exchange(
     Err(error)
 }
 
-/// With `with_source`, the first script call carries the script, and so loads it for the others.
-fn pipeline_of(calls: &[ScriptCall], backend: &Backend, with_source: bool) -> Pipeline {
+/// The first script call that needs the source carries it, and so loads it for the others.
+fn pipeline_of(calls: &[ScriptCall], backend: &Backend) -> Pipeline {
     let mut pipeline = Pipeline::with_capacity(calls.len());
     pipeline.ignore_errors();
+    let with_source = calls.iter().position(|call| call.needs_source);
     for (index, call) in calls.iter().enumerate() {
         if call.tickets[0].delivery == Delivery::Asking {
             pipeline.cmd("ASKING").ignore();
         }
-        pipeline.add_command(
-            call.batch
-                .command(&backend.keyspace, with_source && index == 0),
-        );
+        let with_source = with_source == Some(index);
+        let command = call
+            .batch
+            .command(&backend.keyspace, call.spans_tags, with_source);
+        pipeline.add_command(command);
     }
     pipeline
-}
-
-/// On one server all requests share a script call. Otherwise those with the same home do.
-fn group(backend: &Backend, mut tickets: Vec<Ticket>) -> Vec<ScriptCall> {
-    let time = backend.clock.time();
-    let call = |tickets: Vec<Ticket>| {
-        backend.batch_size.record(tickets.len() as f64);
-        let batch = Batch::new(tickets.iter().map(|ticket| &ticket.charges[..]), time);
-        ScriptCall { tickets, batch }
-    };
-    let sharding = backend.sharding();
-    if sharding == Sharding::None {
-        return vec![call(tickets)];
-    }
-
-    // Counters with the same home are certain to be on the same server.
-    let home = |charge: &Charge| {
-        let key = (sharding == Sharding::ByKey).then(|| charge.home());
-        (backend.keyspace.tag(charge.key), key)
-    };
-    let has_several_homes = |ticket: &mut Ticket| {
-        let first = home(&ticket.charges[0]);
-        ticket.charges.iter().any(|charge| home(charge) != first)
-    };
-    Ticket::answer_all(tickets.extract_if(.., has_several_homes), &Reply::Scattered);
-
-    // The sort is stable, so the requests for one counter stay in order.
-    let shared_home =
-        |ticket: &Ticket| (ticket.delivery == Delivery::Batched).then(|| home(&ticket.charges[0]));
-    tickets.sort_by_cached_key(shared_home);
-    let share_a_call = |left: &Ticket, right: &Ticket| {
-        shared_home(left).is_some() && shared_home(left) == shared_home(right)
-    };
-    let sizes: Vec<usize> = tickets
-        .chunk_by(share_a_call)
-        .map(<[Ticket]>::len)
-        .collect();
-    let mut tickets = tickets.into_iter();
-    sizes
-        .into_iter()
-        .map(|size| call(tickets.by_ref().take(size).collect()))
-        .collect()
 }
 
 fn deliver(backend: &Backend, tickets: Vec<Ticket>, reply: &Value) {

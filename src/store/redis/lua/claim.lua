@@ -2,9 +2,10 @@
 --
 -- An open claim is five numbers: when it expires, the units that it added, and its counter as it
 -- left it. One that is settled has only the first.
-local function load_claims(record)
+local record_claim
+if uses_claims == 1 then
+  local SPEND, SETTLE = 0, 4
   local OPEN_BYTES, SETTLED_BYTES = 40, 8
-  local claim_keys, position = ARGV[6], 1
 
   -- Returns the claim's value, unless it has expired or cannot be read.
   local function find(claim)
@@ -13,10 +14,10 @@ local function load_claims(record)
     return is_readable and now < unpack_from('<d', value) and value
   end
 
-  local function make(terms, counter, claim)
+  local function make(record, terms, counter, claim)
     local value, units = record(terms, counter, true, true)
     local a, b, c = unpack_from('<ddd', value)
-    if not terms.algorithm.is_log and terms.stamp < c then
+    if not terms.algorithm.open and terms.stamp < c then
       c = terms.stamp
     end
     local expires = now + terms.claim_lasts
@@ -25,7 +26,7 @@ local function load_claims(record)
   end
 
   -- Has `record` add so many units, or with `charged`, give them back.
-  local function adjust(terms, counter, units, charged)
+  local function adjust(record, terms, counter, units, charged)
     local cost, stamp, adds = terms.cost, terms.stamp, terms.adds
     terms.cost, terms.stamp, terms.adds, terms.charged = units, charged and charged[3] or stamp, not charged, charged
     local value = record(terms, counter, true, true)
@@ -33,7 +34,7 @@ local function load_claims(record)
     return value
   end
 
-  local function settle(terms, counter, claim, known)
+  local function settle(record, terms, counter, claim, known)
     local is_open = known and #known == OPEN_BYTES
     local units, charged = 0, nil
     if is_open then
@@ -52,23 +53,19 @@ local function load_claims(record)
     elseif is_open then
       stored[claim], empty_at[claim] = false, 0
     end
-    return adjust(terms, counter, units, charged), is_open
+    return adjust(record, terms, counter, units, charged), is_open
   end
 
-  -- Takes the charges that have claims, in order. Returns the counter afterwards, packed, and
-  -- whether the charge counts as spent.
-  return function(terms, counter, spent, fits)
-    local low, high = byte(claim_keys, position, position + 1)
-    position = position + 2
-    local claim = low + 256 * high
+  -- Returns the counter afterwards, packed, and whether the charge counts as spent.
+  record_claim = function(record, terms, counter, claim, spent, fits)
     local known = find(claim)
     if terms.action == SETTLE then
-      return settle(terms, counter, claim, known)
+      return settle(record, terms, counter, claim, known)
     elseif not spent and terms.action == SPEND then
       return record(terms, counter, false, fits), false
     elseif known then
-      return adjust(terms, counter, 0), true
+      return adjust(record, terms, counter, 0), true
     end
-    return make(terms, counter, claim), true
+    return make(record, terms, counter, claim), true
   end
 end

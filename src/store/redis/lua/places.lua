@@ -1,6 +1,6 @@
 -- Requests at once. This has the functions and the arithmetic of a sliding log, but is one string:
 -- the time at which each place was taken, in order. A list would make freeing one in the middle slow.
-local function load_places()
+if uses_places == 1 then
   local TIME_BYTES = 8
 
   local function count(places)
@@ -35,22 +35,18 @@ local function load_places()
     places.times = string.sub(times, 1, kept * TIME_BYTES) .. string.sub(times, last * TIME_BYTES + 1)
   end
 
-  local function open(terms, key, value)
-    local places = { algorithm = terms.algorithm, key = key, period = terms.period, times = value or '' }
+  local function open(key, period, value)
+    local places = { algorithm = algorithms[PLACES], key = key, period = period, times = value or '' }
     if count(places) % 1 ~= 0 then
       discard(key)
     end
-    if value and (value == '' or time_of(places, 1) + terms.period <= now) then
-      free(places, 0, count_before(places, now - terms.period + 1))
+    if value and (value == '' or time_of(places, 1) + period <= now) then
+      free(places, 0, count_before(places, now - period + 1))
     end
     return places
   end
 
-  local function held(_, places)
-    return count(places)
-  end
-
-  local function add(terms, places, units)
+  local function add(places, terms, units)
     local at = math.min(terms.stamp, now)
     if at + terms.period > now then
       local newest = count(places) > 0 and time_of(places, count(places)) or 0
@@ -59,7 +55,7 @@ local function load_places()
   end
 
   -- A refund frees the newest places, and a give-back only those of its own time.
-  local function undo(terms, places)
+  local function undo(places, terms)
     local before, last = 0, count(places)
     if terms.charged then
       before, last = count_before(places, terms.stamp), count_before(places, terms.stamp + 1)
@@ -67,7 +63,7 @@ local function load_places()
     free(places, math.max(before, last - terms.cost), last)
   end
 
-  local function summary(terms, places)
+  local function summary(places, terms)
     local taken = count(places)
     if taken == 0 then
       return 0, 0, 0
@@ -82,5 +78,5 @@ local function load_places()
     return taken > 0 and time_of(places, taken) + places.period or 0, places.times
   end
 
-  return { is_log = true, open = open, held = held, add = add, undo = undo, summary = summary, save = save }
+  algorithms[PLACES] = { open = open, held = count, add = add, undo = undo, summary = summary, save = save }
 end

@@ -1,45 +1,41 @@
--- The files that script.rs lists are joined into one script, in that order. batch.rs describes its
--- arguments and its reply.
+-- What every call begins with: its arguments, the time, and arithmetic that several algorithms need.
 --
 -- A counter is the three numbers of a Rust Snapshot. They are passed around bare, as a, b and c,
 -- because a table for each would cost more than the arithmetic. Times are in microseconds.
 --
 -- Each algorithm but the logs and the ban is a table of functions with the same meaning as in src/algorithm:
---   advance(terms, a, b, c)     the counter as of now, and then the units in use, rounded up
---   add(terms, a, b, c, units)  the counter with units added at the time of `terms.stamp`
---   undo(terms, a, b, c)        the counter after a give-back if `terms.charged` is set, or a refund
---   empty_at(terms, a, b, c)    when nothing will be in use, or 0 if nothing is
---
--- Redis makes every function anew on each call, and a small batch would spend most of its time on
--- that. So whatever a call may not need is made by a `load_` function.
+--   advance(a, b, c, count, period, further)   the counter as of now, and then the units in use, rounded up
+--   empty_at(a, b, c, count, period, further)  when nothing will be in use, or 0 if nothing is
+--   add(a, b, c, terms, units)                 the counter with units added at the time of `terms.stamp`
+--   undo(a, b, c, terms)                       the counter after a give-back if `terms.charged` is set, or a refund
+-- `further` says where in `all_terms` the limit's further numbers are.
 
-local call, pack, unpack_from, byte = redis.call, struct.pack, struct.unpack, string.byte
+local call, pack, unpack_from = redis.call, struct.pack, struct.unpack
 
-local SPEND, GIVE_BACK, RECORD, SETTLE, STRIKE, MERGE, REALIGN = 0, 2, 3, 4, 5, 6, 7
-local COUNTER_BYTES, CHARGE_BYTES, AMOUNTS_BYTES = 24, 9, 40
--- A double holds every whole number below this.
-local EXACT = 2 ^ 53
+local charges, all_terms = ARGV[1], ARGV[2]
+local now, settles_tabs, uses_claims, uses_bucket, uses_fixed_window, uses_sliding_counter, uses_sliding_log,
+  uses_places, uses_ban, first_charge_at = unpack_from('<dBBBBBBBB', charges)
 
--- Where in ARGV[3] the charge starts that is being judged or carried out.
-local charge_at
+local BUCKET, FIXED_WINDOW, SLIDING_COUNTER, SLIDING_LOG, PLACES, BAN = 1, 2, 3, 4, 5, 6
+local algorithms = { false, false, false, false, false, false }
 
-local now = tonumber(ARGV[1])
 -- Redis cannot be made to follow a test's clock, so a test's keys get a real day before they expire.
 local expiry_shift_us = 0
 do
   local time = call('TIME')
   local real_now = time[1] * 1e6 + time[2]
-  if now then
-    expiry_shift_us = real_now + 86400e6 - now
-  else
+  if now < 0 then
     now = real_now
+  else
+    expiry_shift_us = real_now + 86400e6 - now
   end
 end
 
--- Returns a * b / divisor and its remainder, exactly unless the quotient is past any count.
+-- Returns a * b / divisor and its remainder, exactly unless the quotient is past any count. A double
+-- holds every whole number below 2 ^ 53.
 local function mul_div(a, b, divisor)
   local product = a * b
-  if product < EXACT then
+  if product < 2 ^ 53 then
     local remainder = product % divisor
     return (product - remainder) / divisor, remainder
   end
@@ -68,12 +64,12 @@ end
 
 -- Whether a number from Redis is one that a counter can hold.
 local function is_count(number)
-  return number >= 0 and number < EXACT and number % 1 == 0
+  return number >= 0 and number < 2 ^ 53 and number % 1 == 0
 end
 
 -- Deletes a value that cannot be read, and ends the script. Counters are written only after all
 -- have been read, so the service can safely send the same call again.
 local function discard(key)
-  call('DEL', key)
+  redis.call('DEL', key)
   error(redis.error_reply('UNREADABLE a counter held an unreadable value'))
 end

@@ -7,7 +7,7 @@ local expiry_texts = {}
 
 for counter = 1, #keys do
   local at, value = empty_at[counter], stored[counter]
-  if at == CHANGED_LOG then
+  if at == true then
     -- A list saves itself, and leaves no value to set.
     at, value = value.algorithm.save(value)
   end
@@ -42,7 +42,7 @@ if refused_until then
 end
 
 if exceptions then
-  replied = replied + 1
-  reply[replied] = table.concat(exceptions)
+  piece = piece + 1
+  reply[piece] = table.concat(exceptions)
 end
-return table.concat(reply, '', 1, replied)
+return table.concat(reply, '', 1, piece)

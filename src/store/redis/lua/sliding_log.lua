@@ -1,16 +1,16 @@
 -- Sliding window log: one Redis list, read only where needed, so that a long log costs no more than
 -- a short one.
 --
--- An entry is two running totals and a time. Both totals change alike, and `terms.total` says which
+-- An entry is two running totals and a time. Both totals change alike, and `asked` says which
 -- one is read. In a log's table, entries stand under their indices in the list, and:
 --   first  is the entry that is no longer held, and gives the totals to count from
 --   last   is the newest entry
 --   saved  is the last entry that the list in Redis still has right
-local function load_sliding_log()
-  local TIME = 3
+if uses_sliding_log == 1 then
+  local TIME, ENTRY_BYTES = 3, 24
 
   local function parse(packed, key)
-    if type(packed) ~= 'string' or #packed ~= COUNTER_BYTES then
+    if type(packed) ~= 'string' or #packed ~= ENTRY_BYTES then
       discard(key)
     end
     local numbers = { unpack_from('<ddd', packed) }
@@ -61,7 +61,7 @@ local function load_sliding_log()
     return low
   end
 
-  local function open(terms, key)
+  local function open(key, period)
     local head = redis.pcall('LRANGE', key, '0', '1')
     if head.err then
       if string.find(head.err, '^WRONGTYPE') then
@@ -71,19 +71,24 @@ local function load_sliding_log()
     end
     local length = head[1] and call('LLEN', key) or 0
     local log = {
-      algorithm = terms.algorithm, key = key, period = terms.period, length = length,
+      algorithm = algorithms[SLIDING_LOG], key = key, period = period, length = length,
       first = 0, last = math.max(0, length - 1), saved = length - 1,
       [0] = head[1] and parse(head[1], key) or { 0, 0, 0 },
       [1] = head[2] and parse(head[2], key),
     }
-    if length > 1 and log[1][TIME] + terms.period <= now then
-      log.first = search(log, TIME, now - terms.period + 1) - 1
+    if length > 1 and log[1][TIME] + period <= now then
+      log.first = search(log, TIME, now - period + 1) - 1
     end
     return log
   end
 
-  local function held(terms, log)
-    local units = entry(log, log.last)[terms.total] - log[log.first][terms.total]
+  local function total_column(asked)
+    return asked and 1 or 2
+  end
+
+  local function held(log, asked)
+    local column = total_column(asked)
+    local units = entry(log, log.last)[column] - log[log.first][column]
     if units < 0 then
       discard(log.key)
     end
@@ -91,7 +96,7 @@ local function load_sliding_log()
   end
 
   -- A time before the newest entry counts as that entry's, which keeps the log in order.
-  local function add(terms, log, units)
+  local function add(log, terms, units)
     local at = math.min(terms.stamp, now)
     if units == 0 or at + terms.period <= now then
       return
@@ -107,7 +112,7 @@ local function load_sliding_log()
   end
 
   -- A refund takes the newest units, and a give-back only those of its own time.
-  local function undo(terms, log)
+  local function undo(log, terms)
     local from, to = log.first + 1, log.last
     if terms.charged then
       from, to = search(log, TIME, terms.stamp), search(log, TIME, terms.stamp + 1) - 1
@@ -131,12 +136,12 @@ local function load_sliding_log()
   end
 
   -- What a Rust LogSummary holds.
-  local function summary(terms, log)
-    local units = held(terms, log)
+  local function summary(log, terms)
+    local units = held(log, terms.asked)
     if units == 0 then
       return 0, 0, 0
     end
-    local column = terms.total
+    local column = total_column(terms.asked)
     local total = log[log.last][column]
     local may_stay = terms.may_stay
     local blocking = units > may_stay and log[search(log, column, total - may_stay)][TIME] or 0
@@ -166,5 +171,5 @@ local function load_sliding_log()
     return log[log.last][TIME] + log.period
   end
 
-  return { is_log = true, open = open, held = held, add = add, undo = undo, summary = summary, save = save }
+  algorithms[SLIDING_LOG] = { open = open, held = held, add = add, undo = undo, summary = summary, save = save }
 end
