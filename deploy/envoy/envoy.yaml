@@ -14,12 +14,16 @@ static_resources:
                 stat_prefix: ingress
                 # Without this, remote_address is whatever the client writes in X-Forwarded-For.
                 use_remote_address: true
+                # Without these, //chat and /%63hat would miss the route /chat, and so its limit.
+                normalize_path: true
+                merge_slashes: true
                 http_filters:
                   - name: envoy.filters.http.ratelimit
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.ratelimit.v3.RateLimit
                       domain: shop
-                      timeout: 0.02s
+                      # The default of 20 ms would take one pause of a busy machine for an outage.
+                      timeout: 0.1s
                       failure_mode_deny: false
                       rate_limit_service:
                         transport_api_version: V3

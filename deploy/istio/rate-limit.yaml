@@ -25,7 +25,7 @@ spec:
           typed_config:
             "@type": type.googleapis.com/envoy.extensions.filters.http.ratelimit.v3.RateLimit
             domain: shop
-            timeout: 0.02s
+            timeout: 0.1s
             failure_mode_deny: false
             rate_limit_service:
               transport_api_version: V3

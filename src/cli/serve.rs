@@ -50,6 +50,9 @@ struct Flags {
     /// or redis+sentinel://
     #[arg(long, value_name = "URL")]
     redis: Option<String>,
+    /// Without Redis, keep grants and counters in this file across a restart
+    #[arg(long, value_name = "FILE", conflicts_with = "redis")]
+    state_file: Option<PathBuf>,
     /// For ShouldRateLimit: HOST:PORT, :PORT, unix:PATH or off [default: 127.0.0.1:8081]
     #[arg(long, value_name = "ADDR")]
     grpc: Option<Address>,
@@ -75,6 +78,7 @@ impl Flags {
             Settings::default().load(self.config.as_deref(), &environment())?;
         let Settings { store, service, .. } = &mut settings;
         store.redis.url = self.redis.map(Secret).or(store.redis.url.take());
+        service.state.file = self.state_file.or(service.state.file.take());
         service.grpc.address = self.grpc.unwrap_or(service.grpc.address.clone());
         service.http.address = self.http.unwrap_or(service.http.address.clone());
         service.admin.address = self.admin.unwrap_or(service.admin.address.clone());

@@ -116,7 +116,9 @@ fn estimate(estimate: &Estimate) -> String {
 fn true_cost(source: &TrueCost) -> String {
     match source {
         TrueCost::Header(name) => formatted(&format!("RESP({name})")),
-        TrueCost::Trailer(name) => formatted(&format!("TRAILER({name})")),
+        TrueCost::Trailer(name) => {
+            formatted(&format!("DYNAMIC_METADATA(penstock.trailers:{name})"))
+        }
         TrueCost::Metadata(path) => formatted(&format!("DYNAMIC_METADATA({path})")),
         TrueCost::Failure => formatted(ONE_ON_FAILURE),
     }

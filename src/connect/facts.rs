@@ -10,7 +10,7 @@ use super::envoy::{self, RateLimit};
 use super::setup::{Addresses, Endpoint, Setup};
 use crate::limiter::timeout_for;
 use crate::model::text::quoted;
-use crate::policy::sources::{self, Estimate, KeySource};
+use crate::policy::sources::{self, Estimate, KeySource, TrueCost};
 use crate::policy::{Domain, Policy, Rule};
 
 /// Envoy's own default of 20 ms would take one pause of a busy machine for an outage.
@@ -31,6 +31,8 @@ pub(super) struct Facts<'a> {
     /// Those, and all others that a decision reads.
     needed_headers: IndexSet<&'a str>,
     cookies: IndexSet<&'a str>,
+    /// The response trailers that true costs come from.
+    trailers: IndexSet<&'a str>,
     /// The headers that a caller can get.
     response_headers: Vec<&'a str>,
     /// How long `/check` may take.
@@ -70,6 +72,7 @@ impl<'a> Facts<'a> {
             .collect();
         let mut needed_headers: IndexSet<_> = counted_headers.iter().copied().collect();
         let mut cookies = IndexSet::new();
+        let mut trailers = IndexSet::new();
         for key in domain.keys.iter() {
             if let Some(Estimate::Header(name)) = &key.estimate {
                 needed_headers.insert(name.as_str());
@@ -77,6 +80,9 @@ impl<'a> Facts<'a> {
             if let Some(KeySource::Cookie(name)) = &key.source {
                 needed_headers.insert("cookie");
                 cookies.insert(name.as_str());
+            }
+            if let Some(TrueCost::Trailer(name)) = &key.true_cost {
+                trailers.insert(name.as_str());
             }
         }
         Ok(Self {
@@ -88,6 +94,7 @@ impl<'a> Facts<'a> {
             counted_headers,
             needed_headers,
             cookies,
+            trailers,
             response_headers: response_headers(setup, rules())?,
             http_timeout_ms: timeout_for(longest_delay + setup.store_timeout).as_millis(),
             grpc_timeout_s: grpc_timeout.as_secs_f64(),

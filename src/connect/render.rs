@@ -9,8 +9,12 @@ use serde::Serialize;
 use super::configuration::File;
 
 /// The parts that several templates share.
-const PARTS: [(&str, &str); 3] = [
+const PARTS: [(&str, &str); 4] = [
     ("envoy-cookies", include_str!("templates/envoy-cookies.lua")),
+    (
+        "envoy-trailers",
+        include_str!("templates/envoy-trailers.lua"),
+    ),
     (
         "envoy-bootstrap",
         include_str!("templates/envoy-bootstrap.j2"),

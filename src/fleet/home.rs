@@ -23,7 +23,7 @@ impl Home {
         match self {
             Self::Redis(log) => log.follow().await.map_err(|error| format!("{error}; nothing was changed")),
             Self::File(_) | Self::Throwaway(_) => Ok(()),
-            Self::Nowhere => Err("a grant would be lost at the next restart; give the service a Redis, or set state.file".to_owned()),
+            Self::Nowhere => Err("a grant would be lost at the next restart; start the service with --redis URL or --state-file FILE".to_owned()),
         }
     }
 

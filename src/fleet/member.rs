@@ -323,7 +323,7 @@ fn warn_of_quotas_that_a_restart_reopens(engine: &Engine) {
     let mut limits = policy.rules().filter_map(|(_, rule)| rule.limit());
     if limits.any(|limit| limit.period.micros() >= Unit::Day.micros()) {
         tracing::warn!(
-            "a restart will reopen the limits of a day or more; give the service a Redis, or set state.file"
+            "a restart will reopen the limits of a day or more; start the service with --redis URL or --state-file FILE"
         );
     }
 }

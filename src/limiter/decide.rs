@@ -92,6 +92,7 @@ impl Limiter {
         let in_force = self.engine.in_force.load();
         if in_force.policy.is_pending() {
             self.count_call(CallResult::NoPolicy);
+            warn_throttled!("calls are failing, since the xDS server has sent no valid policy yet");
             return Err(Undecided::NoPolicy);
         }
 

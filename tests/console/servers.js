@@ -123,7 +123,7 @@ export async function envoy(test, replicas) {
   test.after(() => backend.close());
   const config = (await readFile("deploy/envoy/envoy.yaml", "utf8"))
     .replace("port_value: 10000", `port_value: ${port}`)
-    .replace("timeout: 0.02s", "timeout: 30s")
+    .replace("timeout: 0.1s", "timeout: 30s")
     .replace("port_value: 9000", `port_value: ${backendPort}`)
     .replace(/.*port_value: 8081.*\n/, (line) => replicas.map((at) => line.replace("8081", at.split(":")[1])).join(""));
   const command = ["envoy", "--disable-hot-restart", "--concurrency", "1", "-c", "envoy.yaml"];

@@ -146,7 +146,7 @@ async fn the_stack_limits_a_caller_and_charges_the_back_ends_tokens() {
     ];
     let _envoy = start_envoy(&services["envoy"], "/etc/example/hosts.sed", &moves);
 
-    // Polled, since with the real 20 ms a busy machine lets some requests through.
+    // Polled, since with the real timeout a busy machine lets some requests through.
     for (path, status) in [("/", 200), ("/", 429), ("/chat", 429)] {
         let request = || {
             http()

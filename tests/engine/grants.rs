@@ -357,7 +357,7 @@ async fn a_grant_that_could_have_no_effect_is_refused_with_its_cause() {
         .grant(who("api_key"), plan("pro"))
         .await
         .unwrap_err();
-    assert!(refusal.to_string().contains("set state.file"), "{refusal}");
+    assert!(refusal.to_string().contains("--state-file"), "{refusal}");
 }
 
 #[tokio::test]

@@ -297,6 +297,14 @@ fn each_fault_gets_one_error_that_names_it() {
         ("{key: k, regex: '(a{1000}){1000}'}", "10 MiB"),
         ("{key: k, cidr: [10.0.0.0/33]}", "not an address range"),
         ("{key: k, exempt: true, cidr: }", "`cidr` cannot be nothing"),
+        (
+            "{key: k, rate_limit: {unit: day, requests_per_unit: 1, notify_at: [1, 1.5]}}",
+            "`notify_at` cannot be `1.5`",
+        ),
+        (
+            "{key: k, rate_limit: {unit: [day], requests_per_unit: 1}}",
+            "`unit` cannot be a list",
+        ),
         ("{key: k, ipv6_prefix: 48}", "needs `cidr`"),
         ("{key: k, rate_limit: [{unlimited: true}]}", "`rate_limits`"),
         (

@@ -1,10 +1,12 @@
 //! Replicas on a three-node Redis Cluster.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use penstock::limiter::Request;
 
 use crate::load::{Load, at_once, request, used, wait_for_shared_limits};
 use crate::redis_outages::replicas;
-use crate::support::{Cluster, Penstock, eventually};
+use crate::support::{Cluster, Penstock, Redis, eventually};
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Redis"]
@@ -24,7 +26,7 @@ async fn requests_that_span_slots_never_exceed_a_limit_and_refusals_leave_no_cha
         calls().map(|entries| request(&entries.each_ref().map(|(key, value)| (*key, &**value)))),
     )
     .await;
-    let mut admitted = std::collections::BTreeMap::new();
+    let mut admitted = BTreeMap::new();
     for (entries, passed) in calls().zip(passed) {
         entries
             .into_iter()
@@ -103,6 +105,20 @@ async fn move_slot(cluster: &Cluster, slot: u16, [from, to]: [usize; 2], load: &
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Redis"]
+async fn one_script_call_serves_all_the_hash_tags_of_a_node() {
+    let cluster = Cluster::start();
+    let replicas: [_; 1] = replicas(&cluster.url(), 3);
+    let calls = (0..2_000).map(|number| request(&[("user", &(number % 400).to_string())]));
+    let passed = at_once(&replicas, calls).await;
+    assert_eq!(passed.iter().filter(|passed| **passed).count(), 1_200);
+    // A script call asks for the time once, and reads each of its tags on its own.
+    for node in &cluster.nodes {
+        assert!(node.calls_of("mget") > node.calls_of("time") + 20);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Redis"]
 async fn a_live_resharding_admits_no_excess_and_charges_nothing_twice() {
     const CALLERS: u64 = 20;
     fn call(number: u64) -> Request {
@@ -117,24 +133,33 @@ async fn a_live_resharding_admits_no_excess_and_charges_nothing_twice() {
     let replicas = [(); 2].map(|()| {
         Penstock::serve(
             policy,
-            &[("REDIS", &cluster.url()), ("REDIS_HASH_TAGS", "2")],
+            &[("REDIS", &cluster.url()), ("REDIS_HASH_TAGS", "6")],
         )
     });
     let load = Load::start(&replicas, call);
     load.advance(200).await;
     for from in [0, 2] {
-        let slot = cluster.nodes[from]
-            .try_query(
-                redis::cmd("CLUSTER")
-                    .arg("KEYSLOT")
-                    .arg(&cluster.nodes[from].keys()[0]),
-            )
-            .unwrap();
-        move_slot(&cluster, slot, [from, 1], &load).await;
+        let node = &cluster.nodes[from];
+        let slot_of = |key| node.try_query(redis::cmd("CLUSTER").arg("KEYSLOT").arg(key));
+        let slots: BTreeSet<u16> = node.keys().into_iter().flat_map(slot_of).collect();
+        assert_eq!(slots.len(), 2);
+        // The last goes first, since a script call declares only the keys of its first tag.
+        for slot in slots.into_iter().rev() {
+            move_slot(&cluster, slot, [from, 1], &load).await;
+        }
     }
-    load.advance(200).await;
+    // This takes the first callers past their limit.
+    load.advance(1_000).await;
     let (calls, passed) = load.stop().await;
-    assert!(cluster.nodes[0].keys().is_empty() && (passed.len() as u64) < calls);
+    assert!(cluster.nodes[0].keys().is_empty());
+    assert!((passed.len() as u64) < calls);
+    let errors = |node: &Redis| node.query::<String>("INFO errorstats");
+    assert!(
+        cluster
+            .nodes
+            .iter()
+            .any(|node| errors(node).contains("ELSEWHERE"))
+    );
     for caller in 0..CALLERS + calls / 200 - 1 {
         let admitted = passed
             .iter()

@@ -91,6 +91,31 @@ descriptors: [{key: bytes, rate_limit: {unit: year, requests_per_unit: 100, algo
     }
 }
 
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Envoy"]
+async fn envoy_settles_a_cost_that_comes_in_a_trailer() {
+    let policy = costs().replace("header:x-tokens-used", "trailer:x-tokens-used");
+    for proxy in ["envoy", "istio"] {
+        let (service, backend) = (Penstock::serve(&policy, &[]), GatedBackend::start());
+        let envoy = Gateway::start(proxy, &service, backend.port, &[], "");
+        for (reply, used) in [
+            ("trailing-x-tokens-used: 777", 777),
+            ("trailing-x-tokens-used: 0", 777),
+            ("reply-status: 500", 777),
+            ("trailing-x-tokens-used: many", 1_777),
+            ("trailing-other: 5", 2_777),
+            ("", 3_777),
+        ] {
+            // The whole body is read, since a caller who hangs up would cut the trailers off.
+            let request = http().post(format!("http://127.0.0.1:{}/chat", envoy.port));
+            let asked = reply.split_once(": ").unwrap_or(("nothing", ""));
+            let request = request.header("x-api-key", "k").header(asked.0, asked.1);
+            request.send().await.unwrap().bytes().await.unwrap();
+            wait_for_usage(&service, "tokens=k", &[used, 0]).await;
+        }
+    }
+}
+
 #[test]
 fn it_says_what_a_proxy_cannot_do() {
     assert_eq!(connect(costs(), "envoy").stderr, "");

@@ -1,6 +1,7 @@
 //! The recipes of the manual, through a real Envoy with two replicas.
 
 use std::cell::Cell;
+use std::process::Command;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -8,9 +9,27 @@ use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
 use crate::grants::granted;
-use crate::support::{Envoy, GatedBackend, Penstock, Redis, eventually, http, run};
+use crate::support::{
+    Envoy, GatedBackend, Gateway, Output, Penstock, Process, Redis, eventually, free_port, http,
+    run, wait_for_port,
+};
 
 const KEY: (&str, &[u8]) = ("x-api-key", b"key-1");
+
+const HEADINGS: [&str; 3] = ["An API with plans", "An LLM gateway", "A login page"];
+const LOGGING_IN: &str = "path=/login remote_address=127.0.0.1";
+
+fn recipe(heading: &str) -> &'static str {
+    let mut sections = include_str!("../../docs/recipes.md").split("\n## ");
+    sections
+        .find(|section| section.starts_with(heading))
+        .unwrap()
+}
+
+fn blocks<'a>(recipe: &'a str, language: &str) -> Vec<&'a str> {
+    let of_language = |block: &'a str| block.strip_prefix(language)?.strip_prefix('\n');
+    recipe.split("```").filter_map(of_language).collect()
+}
 
 struct Kitchen {
     envoy: Envoy,
@@ -22,32 +41,47 @@ struct Kitchen {
 impl Kitchen {
     /// Sets up the recipe under this heading, after these changes to its text.
     fn of(heading: &str, changes: &[(&str, &str)]) -> Self {
-        let page = include_str!("../../docs/recipes.md");
-        let recipe = page
-            .split("\n## ")
-            .find(|section| section.starts_with(heading));
-        let mut recipe = recipe.unwrap().to_owned();
+        Self::edited(heading, changes, |config| config)
+    }
+
+    /// The same, after `edit` has changed Envoy's configuration.
+    fn edited(
+        heading: &str,
+        changes: &[(&str, &str)],
+        edit: impl FnOnce(String) -> String,
+    ) -> Self {
+        let mut recipe = recipe(heading).to_owned();
         for (from, to) in changes {
             assert!(recipe.contains(from), "{from}");
             recipe = recipe.replace(from, to);
         }
-        let blocks: Vec<_> = recipe
-            .split("```")
-            .filter_map(|block| block.strip_prefix("yaml\n"))
-            .collect();
+        let blocks = blocks(&recipe, "yaml");
         let redis = Redis::start();
         let replicas = [(); 2].map(|()| Penstock::serve(blocks[0], &[("REDIS", &redis.url())]));
         let backend = GatedBackend::start();
-        let edit = |config: String| {
-            let config = insert_after(&config, "routes:", blocks[1], 2);
-            insert_after(
-                &config,
-                "stat_prefix: ingress",
-                blocks.get(2).unwrap_or(&""),
-                0,
-            )
+        let port = free_port();
+        let [first, second] = replicas.each_ref().map(|replica| &replica.grpc);
+        let connect = format!(
+            "connect envoy --when-down deny --policy {} --listen 127.0.0.1:{port} --backend 127.0.0.1:{} --penstock {first}",
+            replicas[0].policy_file().display(),
+            backend.port,
+        );
+        let config = run(&connect.split(' ').collect::<Vec<_>>()).stdout;
+        let socket = |address: &str| {
+            let port = address.rsplit(':').next().unwrap();
+            format!("socket_address: {{address: \"127.0.0.1\", port_value: {port}}}")
         };
-        let envoy = Envoy::in_front_of(backend.port, &[&replicas[0].grpc, &replicas[1].grpc], edit);
+        let second_endpoint = format!("- endpoint: {{address: {{{}}}}}", socket(second));
+        let config = insert_after(&config, &socket(first), &second_endpoint, -6);
+        let config = insert_after(
+            &config,
+            "stat_prefix: gateway",
+            blocks.get(1).unwrap_or(&""),
+            0,
+        );
+        // On a busy machine Envoy would give up after 100 ms.
+        let config = config.replace("timeout: 0.1s", "timeout: 30s");
+        let envoy = Envoy::start(&edit(config), port);
         Self {
             envoy,
             replicas,
@@ -56,10 +90,9 @@ impl Kitchen {
         }
     }
 
-    fn inspect(&self, entry: &str) -> Value {
-        let admin = &self.replicas[1].admin;
-        run(&["inspect", "shop", entry, "--format=json", "--admin", admin]).json()["counters"]
-            .take()
+    fn inspect(&self, entries: &str) -> Value {
+        let command = format!("inspect shop {entries} --format=json");
+        self.replicas[1].order(&command).json()["counters"].take()
     }
 
     async fn wait_for_usage(&self, entry: &str, limit: usize, used: u64) {
@@ -88,9 +121,9 @@ impl Kitchen {
 }
 
 /// Puts a block after a line, indented by so much more than that is.
-fn insert_after(config: &str, line: &str, block: &str, deeper: usize) -> String {
+fn insert_after(config: &str, line: &str, block: &str, deeper: isize) -> String {
     let found = config.lines().find(|found| found.trim() == line).unwrap();
-    let indent = " ".repeat(found.len() - line.len() + deeper);
+    let indent = " ".repeat((found.len() - line.len()).saturating_add_signed(deeper));
     let block: String = block
         .lines()
         .map(|line| format!("\n{indent}{line}"))
@@ -108,24 +141,18 @@ async fn a_budget_holds_under_fifty_parallel_requests() {
         ("reply-x-cost-microdollars", b"7000"),
     ];
     assert_eq!(kitchen.fifty_at_once("/v1/chat", &costing).await, 40);
-    kitchen
-        .wait_for_usage("microdollars=key-1", 0, 70_000)
-        .await;
-    kitchen.wait_for_usage("microdollars=key-1", 1, 0).await;
+    kitchen.wait_for_usage("api_key=key-1", 0, 70_000).await;
+    kitchen.wait_for_usage("api_key=key-1", 1, 0).await;
+    let mut unmatched = 0.0;
     for replica in &kitchen.replicas {
-        assert!(
-            replica
-                .metric("penstock_receipts_total", &[r#"result="settled""#])
-                .await
-                > 0.0
-        );
-        assert_eq!(
-            replica
-                .metric("penstock_unmatched_descriptors_total", &[])
-                .await,
-            0.0
-        );
+        let settled = replica.metric("penstock_receipts_total", &[r#"result="settled""#]);
+        assert!(settled.await > 0.0);
+        unmatched += replica
+            .metric("penstock_unmatched_descriptors_total", &[])
+            .await;
     }
+    // These are the requests' paths. A receipt does not count as unmatched.
+    assert_eq!(unmatched, 50.0);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -146,9 +173,7 @@ async fn the_gateway_limits_streams_shows_tokens_and_refuses_as_openai_does() {
     assert_eq!(shown, ["90000", "89000"]);
 
     assert_eq!(kitchen.fifty_at_once("/v1/chat", &dear).await, 45);
-    kitchen
-        .wait_for_usage("microdollars=key-1", 0, 1_000_000)
-        .await;
+    kitchen.wait_for_usage("api_key=key-1", 0, 1_000_000).await;
     let refused = kitchen.envoy.get("/v1/chat", &dear).await;
     assert!(refused.status() == 429 && refused.headers().contains_key("retry-after"));
     let error = json!({"message": "Rate limit reached for budget", "type": "rate_limit_error", "code": "rate_limit_exceeded"});
@@ -167,23 +192,26 @@ async fn an_error_of_the_back_end_costs_nothing_unless_it_names_a_cost() {
     for headers in [&failing[..], &costing, &failing] {
         assert_eq!(kitchen.envoy.statuses(1, "/v1/chat", headers).await, [503]);
     }
-    kitchen.wait_for_usage("microdollars=key-1", 0, 70).await;
-    kitchen.wait_for_usage("tokens=key-1", 0, 0).await;
+    kitchen.wait_for_usage("api_key=key-1", 0, 70).await;
+    kitchen.wait_for_usage("api_key_tokens=key-1", 0, 0).await;
+    assert_eq!(
+        kitchen.envoy.statuses(20, "/v1/models", &[KEY]).await,
+        [200; 20]
+    );
 }
 
 /// These leave the streams as the only limit that is reached.
 const ROOMY: [(&str, &str); 2] = [
-    ("number: 100000", "number: 1"),
-    ("number: 1000}", "number: 1}"),
+    ("estimate: 100000", "estimate: 1"),
+    ("estimate: 1000,", "estimate: 1,"),
 ];
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Envoy and Redis"]
 async fn the_back_end_never_sees_a_sixth_stream_however_they_end() {
-    let kitchen = Kitchen::of(
-        "An LLM gateway",
-        &[ROOMY[0], ROOMY[1], ("timeout: 600s", "timeout: 0.1s")],
-    );
+    let kitchen = Kitchen::edited("An LLM gateway", &ROOMY, |config| {
+        config.replace("timeout: 600.0s", "timeout: 0.1s")
+    });
     let url = format!("http://127.0.0.1:{}/v1/chat", kitchen.envoy.port);
     let http = http();
     let client = async |seed: u64| {
@@ -213,7 +241,7 @@ async fn the_back_end_never_sees_a_sixth_stream_however_they_end() {
     join_all((0..200).map(client)).await;
     assert_eq!(kitchen.backend.most_at_once(), 5);
     assert!(kitchen.backend.arrived() > 20);
-    kitchen.wait_for_usage("microdollars=key-1", 1, 0).await;
+    kitchen.wait_for_usage("api_key=key-1", 1, 0).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -230,17 +258,17 @@ async fn the_places_of_a_killed_envoy_end_after_hold_for() {
     }
     eventually("all have arrived", async || kitchen.backend.arrived() == 5).await;
     kitchen.envoy.process.kill();
-    let streams = kitchen.inspect("microdollars=key-1")[1].take();
+    let streams = kitchen.inspect("api_key=key-1")[1].take();
     assert!(streams["reset_after_seconds"].as_f64().unwrap() <= 5.0);
-    kitchen.wait_for_usage("microdollars=key-1", 1, 0).await;
-    assert_eq!(kitchen.inspect("microdollars=key-1")[0]["used"], 500_000);
+    kitchen.wait_for_usage("api_key=key-1", 1, 0).await;
+    assert_eq!(kitchen.inspect("api_key=key-1")[0]["used"], 500_000);
 }
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Envoy and Redis"]
 async fn of_fifty_parallel_guesses_three_get_through_and_a_success_costs_nothing() {
     let kitchen = Kitchen::of("A login page", &[]);
-    let caller = "remote_address=127.0.0.1";
+    let caller = LOGGING_IN;
     for status in [200, 503, 302, 500, 200] {
         let reply = status.to_string();
         let headers = [("reply-status", reply.as_bytes())];
@@ -265,14 +293,21 @@ async fn of_fifty_parallel_guesses_three_get_through_and_a_success_costs_nothing
     assert!((3_500..=3_600).contains(&wait), "{wait}");
     assert_eq!(kitchen.inspect(caller)[0]["used"], 3);
 
-    let reset = run(&[
-        "reset",
-        "shop",
-        caller,
-        "--admin",
-        &kitchen.replicas[0].admin,
-    ]);
-    assert!(reset.stdout.contains("banned for"), "{}", reset.stdout);
+    for (path, status) in [
+        ("/", 200),
+        ("/login.css", 200),
+        ("//LOGIN/", 429),
+        ("/%6Cogin;a", 429),
+    ] {
+        assert_eq!(
+            kitchen.envoy.statuses(4, path, &[]).await,
+            [status; 4],
+            "{path}"
+        );
+    }
+
+    let reset = kitchen.replicas[0].obey(&format!("reset shop {caller}"));
+    assert!(reset.contains("banned for"), "{reset}");
     eventually("the ban is lifted", async || {
         kitchen.envoy.statuses(1, "/login", &[]).await == [200]
     })
@@ -303,7 +338,7 @@ async fn a_guess_whose_caller_hangs_up_counts_as_a_failure() {
         join_all(settled).await.iter().sum::<f64>() > 0.0
     })
     .await;
-    assert_eq!(kitchen.inspect("remote_address=127.0.0.1")[0]["used"], 1);
+    assert_eq!(kitchen.inspect(LOGGING_IN)[0]["used"], 1);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -324,8 +359,7 @@ async fn a_customer_is_upgraded_raised_blocked_and_cancelled_while_the_api_runs(
         [200, 200, 200, 200, 200, 429]
     );
 
-    let page = include_str!("../../docs/recipes.md");
-    let commands = page
+    let commands = recipe("An API with plans")
         .lines()
         .filter_map(|line| line.strip_prefix("penstock "));
     // After each command: the next request's status, and then the monthly usage and quota.
@@ -352,5 +386,43 @@ async fn a_customer_is_upgraded_raised_blocked_and_cancelled_while_the_api_runs(
             [used, quota],
             "{command}"
         );
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Envoy and Python"]
+async fn each_command_shows_what_its_comment_says() {
+    let port = free_port();
+    let mut command = Command::new("python3");
+    command.args(["deploy/examples/backend.py", &port.to_string()]);
+    let mut backend = Process::spawn(&mut command);
+    wait_for_port(&mut backend, port);
+
+    for recipe in HEADINGS.map(recipe) {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("policy.yaml"), blocks(recipe, "yaml")[0]).unwrap();
+        let mut serve = Penstock::command("serve", &[]);
+        serve.args(["--policy", "policy.yaml", "--state-file", "state"]);
+        let service = Penstock::start(serve.current_dir(&folder), folder);
+        let envoy = Gateway::start("envoy", &service, port, &[], "");
+
+        let output_of = |command: &str| match command.strip_prefix("penstock ") {
+            Some(order) => service.obey(order),
+            None => {
+                let command = command.replace("10000", &envoy.port.to_string());
+                Output::from(Command::new("sh").args(["-c", &command])).stdout
+            }
+        };
+        let lines: Vec<_> = blocks(recipe, "sh")
+            .into_iter()
+            .flat_map(str::lines)
+            .collect();
+        assert!(lines.len() >= 3);
+        for line in lines {
+            let (command, comment) = line.split_once(" # ").unwrap();
+            let shown = comment.strip_prefix("shows ").unwrap_or_default();
+            // Envoy settles a request only after it has answered it.
+            eventually(line, async || output_of(command.trim()).contains(shown)).await;
+        }
     }
 }

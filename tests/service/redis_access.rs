@@ -43,6 +43,8 @@ async fn an_acl_user_works_and_no_secret_reaches_the_log() {
     })
     .await;
 
+    right.process.wait_for_log("allow its user +info");
+
     let wrong = serve(&[(
         "REDIS",
         &format!("redis://limiter:hunter3@{}", redis.address()),

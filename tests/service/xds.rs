@@ -33,6 +33,9 @@ async fn it_is_ready_from_the_first_policy_and_each_push_replaces_the_last() {
             .code(),
         tonic::Code::Unavailable
     );
+    penstock
+        .process
+        .wait_for_log("has sent no valid policy yet");
 
     let mut plane = ControlPlane::start(port, None);
     let (mut stream, first) = plane.accept().await;

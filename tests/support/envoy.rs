@@ -80,7 +80,7 @@ impl Envoy {
             ),
             (endpoint("8081"), replicas.collect()),
             (endpoint("9000"), endpoint(&backend.to_string())),
-            ("timeout: 0.02s".to_owned(), "timeout: 30s".to_owned()),
+            ("timeout: 0.1s".to_owned(), "timeout: 30s".to_owned()),
             (
                 "failure_mode_deny: false".to_owned(),
                 "failure_mode_deny: true".to_owned(),

@@ -9,7 +9,7 @@ use std::time::Duration;
 use parking_lot::{Condvar, Mutex};
 
 /// A request's headers say what it does: `work-ms` is how long it takes, `reply-status` its status
-/// or `reset`, and any other `reply-NAME` comes back as `NAME`.
+/// or `reset`, any other `reply-NAME` comes back as the header `NAME`, and `trailing-NAME` as that trailer.
 #[derive(Clone)]
 pub struct GatedBackend {
     pub port: u16,
@@ -76,12 +76,17 @@ impl GatedBackend {
         state.open.remove(&number);
 
         let status = header("reply-status: ").unwrap_or("200");
-        let asked = head.iter().filter_map(|line| line.strip_prefix("reply-"));
-        let asked: String = asked.map(|line| format!("{line}\r\n")).collect();
+        let fields = |prefix: &str| -> String {
+            let asked = head.iter().filter_map(|line| line.strip_prefix(prefix));
+            asked.map(|line| format!("{line}\r\n")).collect()
+        };
+        let body = match fields("trailing-").as_str() {
+            "" => "content-length: 0\r\n\r\n".to_owned(),
+            trailers => format!("transfer-encoding: chunked\r\n\r\n2\r\nok\r\n0\r\n{trailers}\r\n"),
+        };
         if status != "reset" {
-            let response = format!(
-                "HTTP/1.1 {status} X\r\n{asked}connection: close\r\ncontent-length: 0\r\n\r\n"
-            );
+            let headers = fields("reply-");
+            let response = format!("HTTP/1.1 {status} X\r\n{headers}connection: close\r\n{body}");
             let _ = socket.write_all(response.as_bytes());
         }
     }

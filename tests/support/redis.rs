@@ -106,12 +106,17 @@ impl Redis {
 
     /// Those that decided something.
     pub fn script_calls(&self) -> u64 {
+        self.calls_of("evalsha")
+    }
+
+    /// Those that did not fail.
+    pub fn calls_of(&self, command: &str) -> u64 {
         // In a failover the sentinel closes every client's connection, this one too.
         let stats = self
             .try_query(redis::cmd("INFO").arg("commandstats"))
             .unwrap_or_else(|_| self.query::<String>("INFO commandstats"));
         let calls = |line: &str| {
-            let fields = line.strip_prefix("cmdstat_evalsha:")?;
+            let fields = line.strip_prefix(&format!("cmdstat_{command}:"))?;
             let field = |name: &str| {
                 fields
                     .split(',')

@@ -36,7 +36,7 @@ redis:
 
 # Penstock's settings file. A change restarts the pods. A key that is not in files/known-settings.yaml is refused.
 settings:
-  # Without a CPU limit there would be a thread for each core of the node.
+  # Without a CPU limit there would be a thread for each core of the node, up to 8.
   threads: 2
   log:
     format: json

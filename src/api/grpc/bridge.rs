@@ -10,29 +10,28 @@ use h2::{RecvStream, SendStream};
 use http_body::{Body, Frame};
 use http_body_util::BodyExt;
 
-/// The body of a call, whose first piece can be looked at without being taken.
+type Piece = Result<Bytes, h2::Error>;
+
+/// The next piece of a body, if that has arrived already.
+pub(super) fn take_piece_at_hand(stream: &mut RecvStream) -> Option<Piece> {
+    let mut not_waiting = Context::from_waker(Waker::noop());
+    match stream.poll_data(&mut not_waiting) {
+        Poll::Ready(piece) => piece,
+        Poll::Pending => None,
+    }
+}
+
+/// The body of a call, whose first piece may have been taken from its stream already.
 pub(super) struct IncomingBody {
     stream: RecvStream,
-    peeked: Option<Result<Bytes, h2::Error>>,
+    first_piece: Option<Piece>,
 }
 
 impl IncomingBody {
-    pub(super) fn new(stream: RecvStream) -> Self {
+    pub(super) fn new(stream: RecvStream, first_piece: Option<Piece>) -> Self {
         Self {
             stream,
-            peeked: None,
-        }
-    }
-
-    /// Returns the whole body, if it has already arrived in one piece. Call it at most once.
-    pub(crate) fn peek_whole(&mut self) -> Option<&Bytes> {
-        let mut not_waiting = Context::from_waker(Waker::noop());
-        if let Poll::Ready(piece) = self.stream.poll_data(&mut not_waiting) {
-            self.peeked = piece;
-        }
-        match &self.peeked {
-            Some(Ok(piece)) if self.stream.is_end_stream() => Some(piece),
-            _ => None,
+            first_piece,
         }
     }
 }
@@ -45,8 +44,8 @@ impl Body for IncomingBody {
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, h2::Error>>> {
-        let next = match self.peeked.take() {
-            Some(peeked) => Some(peeked),
+        let next = match self.first_piece.take() {
+            Some(first) => Some(first),
             None => ready!(self.stream.poll_data(context)),
         };
         let Some(piece) = next.transpose()? else {

@@ -1,15 +1,16 @@
 //! One gRPC connection, from its handshake to its retirement.
 
+use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 use bytes::Bytes;
-
 use futures_util::future::BoxFuture;
 use h2::RecvStream;
-use h2::server::SendResponse;
+use h2::server::{Connection, SendResponse};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::{Instant, interval_at, sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -100,14 +101,21 @@ impl GrpcApi {
             settings.idle_timeout,
         );
         let mut was_used = false;
+        // This is ready only once the connection has ended. Calls stay inside it, since each move of
+        // one is a large copy.
+        let poll_calls =
+            |connection: &mut Connection<_, Bytes>, was_used: &mut bool, context: &mut Context| {
+                while let Some(accepted) = ready!(connection.poll_accept(context)) {
+                    let (call, respond) = accepted?;
+                    self.start_call(call, respond, client, settings.read_timeout);
+                    *was_used = true;
+                }
+                Poll::Ready(Ok(()))
+            };
         loop {
             tokio::select! {
                 biased;
-                accepted = connection.accept() => {
-                    let Some((call, respond)) = accepted.transpose()? else { return Ok(()) };
-                    self.start_call(call, respond, client, settings.read_timeout);
-                    was_used = true;
-                }
+                ended = poll_fn(|context| poll_calls(&mut connection, &mut was_used, context)) => return ended,
                 () = &mut old => break,
                 () = &mut closing => break,
                 _ = idle_check.tick() => {
@@ -120,12 +128,7 @@ impl GrpcApi {
         }
 
         connection.graceful_shutdown();
-        let last_calls = async {
-            while let Some((call, respond)) = connection.accept().await.transpose()? {
-                self.start_call(call, respond, client, settings.read_timeout);
-            }
-            Ok(())
-        };
+        let last_calls = poll_fn(|context| poll_calls(&mut connection, &mut was_used, context));
         let grace = async {
             sleep(settings.grace).await;
             // To cut off a call that is on hold would let its request through before its turn.
@@ -143,29 +146,30 @@ impl GrpcApi {
     /// Each call is a task of its own, which runs to its end even if the client has gone.
     fn start_call(
         &self,
-        call: http::Request<RecvStream>,
+        mut call: http::Request<RecvStream>,
         respond: SendResponse<Bytes>,
         client: &Arc<Client>,
         read_timeout: Duration,
     ) {
-        let (head, body) = call.into_parts();
-        let mut body = IncomingBody::new(body);
-        if head.uri.path() != SHOULD_RATE_LIMIT_PATH {
-            let call = http::Request::from_parts(head, body);
+        if call.uri().path() != SHOULD_RATE_LIMIT_PATH {
+            let call = call.map(|body| IncomingBody::new(body, None));
             tokio::spawn(answer_other_method(self.routes.clone(), call, respond));
             return;
         }
         let client = client.clone();
         let arrived = client.shedder.intake.arrived();
-        let whole_body = body.peek_whole();
-        if let Some(request) = whole_body.and_then(|body| shortcut::read(&head.headers, body)) {
+        let first_piece = bridge::take_piece_at_hand(call.body_mut());
+        if let Some(Ok(body)) = &first_piece
+            && call.body().is_end_stream()
+            && let Some(request) = shortcut::read(call.headers(), body)
+        {
             let call = client
                 .shedder
-                .begin(&client.decider, &head.headers, &request, arrived);
+                .begin(&client.decider, call.headers(), &request, arrived);
             // Spawning copies a future several times, so this large one is boxed first.
             tokio::spawn(Box::pin(shortcut::answer(client, request, call, respond)));
         } else {
-            let call = http::Request::from_parts(head, body);
+            let call = call.map(|body| IncomingBody::new(body, first_piece));
             let routes = self.routes.clone();
             let context = CallContext {
                 arrived,

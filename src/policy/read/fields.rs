@@ -153,7 +153,7 @@ impl<'d> Fields<'d> {
     pub(super) fn value<T>(
         &mut self,
         key: &'static str,
-        read: impl FnOnce(&Yaml) -> Read<T>,
+        read: impl Fn(&Yaml) -> Read<T>,
     ) -> Option<T> {
         let yaml = &self.take(key)?;
         values::read_or_report(key, yaml, read, self.diagnostics)

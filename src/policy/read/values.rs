@@ -44,17 +44,21 @@ pub(crate) fn several<T>(yaml: &Yaml, read: impl Fn(&Yaml) -> Read<T>) -> Read<V
 pub(crate) fn read_or_report<T>(
     key: &str,
     yaml: &Yaml,
-    read: impl FnOnce(&Yaml) -> Read<T>,
+    read: impl Fn(&Yaml) -> Read<T>,
     diagnostics: &mut Diagnostics,
 ) -> Option<T> {
-    let report = |fix| {
-        diagnostics.error(
-            yaml.at,
-            format!("`{key}` cannot be {}", describe(yaml)),
-            fix,
-        )
+    let fix = match read(yaml) {
+        Ok(value) => return Some(value),
+        Err(fix) => fix,
     };
-    read(yaml).map_err(report).ok()
+    // Where a list is allowed, the fault lies in one of its items.
+    let bad_item = yaml
+        .items()
+        .find(|item| read(item).err().as_ref() == Some(&fix));
+    let culprit = bad_item.as_ref().unwrap_or(yaml);
+    let message = format!("`{key}` cannot be {}", describe(culprit));
+    diagnostics.error(culprit.at, message, fix);
+    None
 }
 
 pub(super) fn header_name(yaml: &Yaml) -> Read<String> {

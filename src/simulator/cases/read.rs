@@ -160,7 +160,7 @@ impl Reader<'_> {
         &mut self,
         fields: &Fields,
         key: &str,
-        read: impl FnOnce(&Yaml) -> Read<T>,
+        read: impl Fn(&Yaml) -> Read<T>,
     ) -> Option<T> {
         let yaml = fields.get(key)?;
         values::read_or_report(key, yaml, read, self.diagnostics)

@@ -1,6 +1,7 @@
 //! Set-ups in which Redis answers every call, and limits are still not exact.
 
 use std::collections::HashMap;
+use std::sync::Once;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -15,6 +16,9 @@ use super::silence::{TICK, unless_silent};
 const EVICTION_SCRIPT: &str = include_str!("lua/eviction.lua");
 const EVICTION_INTERVAL: Duration = Duration::from_secs(60);
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+
+/// That the policy cannot be seen is said only once, since it may be on purpose.
+static HIDDEN_POLICY: Once = Once::new();
 
 /// Keeps the metric of one such fault in one deployment.
 pub(super) struct Misconfiguration {
@@ -83,7 +87,13 @@ async fn evicting_policy(backend: &Backend) -> RedisResult<Option<String>> {
         for policy in policies.unwrap_or_else(|error| vec![Err(error)]) {
             match policy {
                 Ok(Some(policy)) if policy != "noeviction" => return Ok(Some(policy)),
-                Ok(_) => {}
+                Ok(Some(_)) => {}
+                Ok(None) => HIDDEN_POLICY.call_once(|| {
+                    tracing::warn!(
+                        "cannot check whether {} evicts counters; allow its user +info",
+                        backend.url
+                    )
+                }),
                 Err(error) => outcome = Err(error),
             }
         }

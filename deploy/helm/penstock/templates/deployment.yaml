@@ -79,13 +79,17 @@ spec:
             {{- if .Values.admin.expose }}
             - {name: admin, containerPort: 6070}
             {{- end }}
-          # None of the probes depends on Redis, so an outage restarts nothing.
+          # A restart would lose the usage that Redis lacks, so these two never depend on Redis.
+          {{- $isAlive := "httpGet: {path: /healthcheck, port: http}" }}
+          {{- if get (include "penstock.givenSettings" . | fromJson) "health.needs_redis" }}
+          {{- $isAlive = "tcpSocket: {port: http}" }}
+          {{- end }}
           startupProbe:
-            httpGet: {path: /healthcheck, port: http}
+            {{ $isAlive }}
             periodSeconds: 1
             failureThreshold: 120
           livenessProbe:
-            httpGet: {path: /healthcheck, port: http}
+            {{ $isAlive }}
             periodSeconds: 10
             timeoutSeconds: 5
           readinessProbe:
