@@ -6,6 +6,7 @@
 mod support;
 
 mod flood;
+mod frames;
 mod grants;
 mod h2load;
 mod logs;
@@ -14,7 +15,9 @@ mod peer;
 mod policies;
 mod proxies;
 mod receipts;
+mod redis_work;
 mod scaling;
+mod sprint;
 mod stage;
 mod strain;
 
@@ -22,16 +25,19 @@ use std::path::PathBuf;
 
 use clap::Parser;
 
+use self::sprint::Sprint;
 use self::stage::{Sample, Stage};
 
 type Section = fn(&Matrix);
 
-const SECTIONS: [(&str, Section); 15] = [
+const SECTIONS: [(&str, Section); 17] = [
     ("peer", peer::compare),
     ("algorithms", scaling::algorithms),
     ("receipts", receipts::receipts),
     ("grants", grants::grants),
-    ("stores", scaling::stores),
+    ("stores", redis_work::stores),
+    ("redis-work", redis_work::beside_a_set),
+    ("istio", scaling::istio),
     ("interfaces", scaling::interfaces),
     ("proxies", proxies::proxies),
     ("shapes", scaling::shapes),
@@ -132,13 +138,24 @@ impl Matrix {
             .collect()
     }
 
-    /// The cells of [`SPEED_COLUMNS`]. Such a run counts only if the store gave every answer.
     fn speed(&self, stage: &Stage, arguments: &str) -> Vec<String> {
-        let samples = self.samples(stage, arguments);
-        assert!(
-            samples.iter().all(|sample| sample.degraded == 0.0),
-            "answers were degraded with {arguments}"
-        );
+        Self::speed_cells(stage, &self.samples(stage, arguments))
+    }
+
+    fn sprints(&self, stage: &Stage, sprint: Sprint) -> Vec<Sample> {
+        let run = |_| stage.sprint(sprint, self.seconds);
+        (0..self.runs).map(run).collect()
+    }
+
+    /// As [`Self::speed`], but the load is too cheap to hold the service back.
+    fn top_speed(&self, stage: &Stage, sprint: Sprint) -> Vec<String> {
+        Self::speed_cells(stage, &self.sprints(stage, sprint))
+    }
+
+    /// The cells of [`SPEED_COLUMNS`]. A run counts only if the store gave every answer.
+    fn speed_cells(stage: &Stage, samples: &[Sample]) -> Vec<String> {
+        let is_whole = |sample: &Sample| sample.degraded == 0.0;
+        assert!(samples.iter().all(is_whole), "answers were degraded");
         let of = |figure: fn(&Sample) -> f64| median(samples.iter().map(figure));
         vec![
             rounded(of(|sample| sample.get("per_second"))),

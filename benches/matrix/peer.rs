@@ -1,8 +1,10 @@
 //! Penstock beside Limitador.
 
-use crate::policies::{ROOMY, tight, with_user_limit};
+use crate::frames::Shape;
+use crate::policies::{KEYS, ROOMY, tight, with_user_limit};
+use crate::sprint::Sprint;
 use crate::stage::{Stage, Store};
-use crate::{Matrix, SPEED_COLUMNS, descriptors, row, table};
+use crate::{Matrix, SPEED_COLUMNS, row, table};
 
 const SERVICES: [(&str, Store, Option<&str>); 5] = [
     ("Penstock, Redis", Store::Redis, None),
@@ -34,23 +36,37 @@ pub fn compare(matrix: &Matrix) {
     };
     table(
         "Beside Limitador",
-        "Each service starts empty.",
+        "Each service starts empty. At full speed the load is the cheap one.",
         &[&["Workload", "Service"], &SPEED_COLUMNS],
     );
+    let three = Shape {
+        keys: &KEYS[..3],
+        ..Shape::default()
+    };
+    let spread = Sprint::of(Shape::default());
     let workloads = [
-        ("100,000 callers", 1, ""),
-        ("Three descriptors", 3, ""),
-        ("One caller", 1, "--callers 1"),
-        ("10,000 a second", 1, "--rate 10000"),
+        ("100,000 callers", Some(spread)),
+        ("Three descriptors", Some(Sprint::of(three))),
+        (
+            "One caller",
+            Some(Sprint {
+                callers: 1,
+                ..spread
+            }),
+        ),
+        ("10,000 a second", None),
     ];
-    for (workload, count, arguments) in workloads {
+    for (workload, sprint) in workloads {
         for (service, store, mode) in SERVICES {
-            if let Some(stage) = stage(store, mode, 1, None, count) {
-                row(
-                    &[workload, service],
-                    &matrix.speed(&stage, &(descriptors(count) + arguments)),
-                );
-            }
+            let descriptors = sprint.map_or(1, |sprint| sprint.shape.keys.len());
+            let Some(stage) = stage(store, mode, 1, None, descriptors) else {
+                continue;
+            };
+            let cells = match sprint {
+                Some(sprint) => matrix.top_speed(&stage, sprint),
+                None => matrix.speed(&stage, "--rate 10000"),
+            };
+            row(&[workload, service], &cells);
         }
     }
 

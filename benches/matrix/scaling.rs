@@ -4,14 +4,16 @@ use std::time::Instant;
 
 use penstock::algorithm::Algorithm;
 
+use crate::frames::Shape;
 use crate::policies::{ROOMY, RuleKind, of_algorithm, with_user_limit};
+use crate::sprint::Sprint;
 use crate::stage::{Stage, Store};
 use crate::support::{Envoy, Pki, run};
 use crate::{Matrix, SPEED_COLUMNS, descriptors, h2load, median, rounded, row, table};
 
 pub const BOTH: [(&str, Store); 2] = [("Memory", Store::Memory), ("Redis", Store::Redis)];
 
-fn roomy(store: Store, settings: &[(&str, &str)]) -> Stage {
+pub fn roomy(store: Store, settings: &[(&str, &str)]) -> Stage {
     Stage::penstock(store, &with_user_limit(ROOMY), settings)
 }
 
@@ -40,28 +42,27 @@ pub fn algorithms(matrix: &Matrix) {
     }
 }
 
-pub fn stores(matrix: &Matrix) {
+pub fn istio(matrix: &Matrix) {
     table(
-        "Redis deployments",
-        "A cluster's CPU is that of its three nodes together.",
-        &[&["Store", "Descriptors"], &SPEED_COLUMNS],
+        "An Istio cluster name",
+        "Istio's name for a cluster is no valid `:authority`, so Penstock rewrites it. Counters are in memory, and the load is the cheap one.",
+        &[&["`:authority`"], &SPEED_COLUMNS[..3]],
     );
-    let stores = [
-        ("One node", Store::Redis, ""),
-        ("One node, 1 ms away", Store::DistantRedis(1), ""),
-        ("Cluster", Store::Cluster, ""),
-        ("Cluster, 12 hash tags", Store::Cluster, "12"),
+    let authorities = [
+        ("A host name", "penstock"),
+        (
+            "Istio's",
+            "outbound|8081||penstock.penstock.svc.cluster.local",
+        ),
     ];
-    for ((name, store, tags), count) in stores
-        .into_iter()
-        .flat_map(|store| [(store, 1), (store, 3)])
-    {
+    for (name, authority) in authorities {
+        let sprint = Sprint::of(Shape {
+            authority,
+            ..Shape::default()
+        });
         row(
-            &[name, &count.to_string()],
-            &matrix.speed(
-                &roomy(store, &[("REDIS_HASH_TAGS", tags)]),
-                &descriptors(count),
-            ),
+            &[name],
+            &matrix.top_speed(&roomy(Store::Memory, &[]), sprint)[..3],
         );
     }
 }

@@ -1,16 +1,15 @@
-//! Sets up a service and its store, loads it with `penstock bench`, and reads what that cost.
+//! Sets up a service and its store, loads it, and reads what that cost.
 
 use std::cell::Cell;
-
 use std::path::Path;
 use std::process::Command;
-
 use std::time::Duration;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::policies::KEYS;
+use crate::sprint::Sprint;
 use crate::support::{
     Cluster, Penstock, Process, Redis, delaying_relay, free_port, run, wait_for_port,
 };
@@ -31,7 +30,7 @@ pub struct Stage {
     scrape_cpu: Cell<f64>,
 }
 
-/// One run of `penstock bench`.
+/// One run of a load.
 pub struct Sample {
     report: Value,
     /// CPU microseconds for each decision.
@@ -137,7 +136,25 @@ impl Stage {
                     .flat_map(|replica| ["--grpc", &replica.grpc]),
             );
         }
-        let (before, report) = (self.totals(), run(&command).json());
+        self.sample(|| run(&command).json())
+    }
+
+    pub fn sprint(&self, sprint: Sprint, seconds: u64) -> Sample {
+        self.sample(|| {
+            let latencies = sprint.run(&self.replicas[0].grpc, Duration::from_secs(seconds));
+            json!({
+                "allowed": latencies.len(),
+                "denied": 0,
+                "errors": 0,
+                "per_second": latencies.len() as f64 / seconds as f64,
+                "p99_us": latencies[latencies.len() * 99 / 100].as_secs_f64() * 1e6,
+            })
+        })
+    }
+
+    /// `load` returns a report in the form of `penstock bench`.
+    fn sample(&self, load: impl FnOnce() -> Value) -> Sample {
+        let (before, report) = (self.totals(), load());
         let (after, decisions) = (
             self.totals(),
             report["allowed"].as_f64().unwrap() + report["denied"].as_f64().unwrap(),
@@ -207,7 +224,7 @@ impl Stage {
     }
 }
 
-fn cpu_micros(process: &Process) -> f64 {
+pub fn cpu_micros(process: &Process) -> f64 {
     let status = std::fs::read_to_string(format!("/proc/{}/stat", process.id())).unwrap();
     let ticks: f64 = status
         .rsplit(") ")
