@@ -57,15 +57,14 @@ impl Decider {
     pub(super) async fn decide(
         &self,
         request: &Request,
-        call: Call,
+        call: &mut Call,
         client_left: impl Future<Output = ()>,
     ) -> Result<Response, CallError> {
         if request.domain.is_empty() {
             return Err(self.invalid("the request has no domain".to_owned()));
         }
-        let mut work = call.work;
         let hold = |delay| {
-            if let Some(work) = &mut work {
+            if let Some(work) = &mut call.work {
                 work.set_aside();
             }
             tokio::time::timeout(delay, client_left)
@@ -74,10 +73,10 @@ impl Decider {
             Err(self.limiter.shed(request).await)
         } else {
             self.limiter
-                .decide_and_hold(request, call.timing, hold)
+                .decide_and_hold(request, &call.timing, hold)
                 .await
         };
-        if let Some(span) = call.span.filter(|span| span.is_sampled()) {
+        if let Some(span) = call.span.take().filter(|span| span.is_sampled()) {
             finish(*span, request, &verdict);
         }
         Ok(Response::new(request, verdict?, &self.response))

@@ -22,11 +22,11 @@ pub(super) async fn decide(
     headers: &HeaderMap,
     timeout: Option<Duration>,
 ) -> Result<Response, Problem> {
-    let call = decider.begin(headers, Timing::starting_now(timeout));
+    let mut call = decider.begin(headers, Timing::starting_now(timeout));
     let decider = decider.clone();
     let (mut sender, receiver) = oneshot::channel();
     tokio::spawn(Box::pin(async move {
-        let result = decider.decide(&request, call, sender.closed()).await;
+        let result = decider.decide(&request, &mut call, sender.closed()).await;
         if let Err(Ok(undelivered)) = sender.send(result) {
             Box::pin(decider.limiter.free_places(undelivered.places)).await;
         }

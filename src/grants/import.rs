@@ -5,7 +5,8 @@ use indexmap::IndexMap;
 use jiff::tz::TimeZone;
 use serde_json::Value;
 
-use super::change::{Change, Draft};
+use super::change::Change;
+use super::draft::Draft;
 use super::row::{Column, Row};
 use super::subject::Who;
 use crate::model::files::csv::{Csv, SEPARATORS};

@@ -1,12 +1,13 @@
 //! Grants: facts about single callers that are set while the service runs.
 //!
-//! A `change` is checked against the policy, and becomes a `record` for each `caller` that it
+//! A `change` is checked in a `draft`, and becomes a `record` for each `caller` that it
 //! names. Records can be merged in any order, any number of times, with the same result. That is
 //! all that `fleet/` needs to keep every replica's `table` alike.
 
 mod caller;
 mod change;
 mod coverage;
+mod draft;
 mod export;
 mod import;
 mod problem;
@@ -17,9 +18,9 @@ mod subject;
 mod table;
 
 pub use caller::Caller;
-pub(crate) use change::Draft;
 pub use change::{Change, Revocation, read_end};
 pub use coverage::Access;
+pub(crate) use draft::Draft;
 pub(crate) use export::export;
 pub use import::Imported;
 pub(crate) use import::import;

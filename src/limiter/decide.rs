@@ -14,13 +14,13 @@ use super::receipt::Receipt;
 use super::request::Request;
 use super::settlement::Settling;
 use super::timeouts::{Timing, timeout_for};
-use super::verdict::{Queue, Refusal, Undecided, Verdict};
-use crate::algorithm::{Action, Terms};
+use super::turn::Turn;
+use super::verdict::{Refusal, Undecided, Verdict};
 use crate::model::FailureMode;
 use crate::model::clock::micros;
 use crate::model::throttle::warn_throttled;
 use crate::policy::Policy;
-use crate::store::{Charge, Charges, DecidedBy, Reading, Store, ThreadStore};
+use crate::store::{Charge, DecidedBy, Reading, Store, ThreadStore};
 
 /// One thread's way to decide.
 pub struct Limiter {
@@ -63,7 +63,7 @@ impl Limiter {
         request: &Request,
         timeout: Option<Duration>,
     ) -> Result<Verdict, Undecided> {
-        self.decide_and_hold(request, Timing::starting_now(timeout), sleep)
+        self.decide_and_hold(request, &Timing::starting_now(timeout), sleep)
             .await
     }
 
@@ -73,22 +73,40 @@ impl Limiter {
     pub async fn decide_and_hold<Held: Future>(
         &self,
         request: &Request,
-        timing: Timing,
+        timing: &Timing,
         hold: impl FnOnce(Duration) -> Held,
     ) -> Result<Verdict, Undecided> {
         if request.descriptors.len() > Request::MAX_DESCRIPTORS {
             return Ok(self.refuse_oversized());
         }
-        let settings = &self.engine.settings;
-        let patience = timing.patience();
-        let deadline = timing.arrived
-            + patience.map_or(settings.store_timeout, |patience| {
-                patience.min(settings.store_timeout)
-            });
-        // The boxes keep rare work out of every call's future.
+        // The boxes keep rare work out of every call's future, and so out of the processor's cache.
         if request.has_receipts() {
-            Box::pin(self.settling().take_receipts(request, deadline)).await;
+            Box::pin(
+                self.settling()
+                    .take_receipts(request, self.deadline(timing)),
+            )
+            .await;
         }
+        let holding = match self.decide_without_hold(request, timing).await? {
+            (verdict, None) => return Ok(verdict),
+            (verdict, Some(turn)) => Box::pin(self.hold(hold(turn.delay), verdict, turn)),
+        };
+        Ok(holding.await)
+    }
+
+    /// When the store's readings are needed.
+    fn deadline(&self, timing: &Timing) -> Instant {
+        let store_timeout = self.engine.settings.store_timeout;
+        let patience = timing.patience().unwrap_or(store_timeout);
+        timing.arrived + patience.min(store_timeout)
+    }
+
+    /// A hold may last for minutes, so it comes after this has let go of the policy.
+    async fn decide_without_hold(
+        &self,
+        request: &Request,
+        timing: &Timing,
+    ) -> Result<(Verdict, Option<Box<Turn<'_>>>), Undecided> {
         let in_force = self.engine.in_force.load();
         if in_force.policy.is_pending() {
             self.count_call(CallResult::NoPolicy);
@@ -98,29 +116,28 @@ impl Limiter {
 
         let request = request.respelled(&in_force.policy);
         let mut plan = self.plan(&in_force.policy, &request);
-        plan.excuse_unenforced(settings.shadow_mode);
-        let _seat = self.allow_hold(&mut plan, patience);
-        let readings = self.store.decide(&plan.charges, deadline).await;
-        let Some(mut verdict) = self.conclude(&in_force, &plan, &readings) else {
+        plan.excuse_unenforced(self.engine.settings.shadow_mode);
+        let seat = self.allow_hold(&mut plan, timing.patience());
+        let withdrawal = {
+            let readings = self
+                .store
+                .decide(&plan.charges, self.deadline(timing))
+                .await;
+            if let Some(verdict) = self.conclude(&in_force, &plan, &readings) {
+                let elapsed = timing.arrived.elapsed();
+                self.engine.meters.decision_seconds.record(elapsed);
+                let time_left = timing
+                    .patience()
+                    .unwrap_or(Duration::MAX)
+                    .saturating_sub(elapsed);
+                let turn = Turn::of(&verdict, &plan, &readings, time_left, seat);
+                return Ok((verdict, turn));
+            }
             let receipts = Decision::new(&plan, &readings, false).receipts();
-            Box::pin(self.settling().withdraw(receipts, None, Instant::now())).await;
-            return Err(Undecided::StoreFailed);
+            Box::pin(self.settling().withdraw(receipts, None, Instant::now()))
         };
-        let elapsed = timing.arrived.elapsed();
-        self.engine.meters.decision_seconds.record(elapsed);
-        let longest_queue = || Decision::new(&plan, &readings, false).longest_queue();
-        let Some(queue) = (verdict.delay > 0).then(longest_queue).flatten() else {
-            return Ok(verdict);
-        };
-
-        // A hold may last for minutes, and must not keep a policy alive that has been replaced.
-        let refunds = refunds(&plan.charges, &readings);
-        drop(plan);
-        drop(in_force);
-        let time_left = patience.unwrap_or(Duration::MAX).saturating_sub(elapsed);
-        let delay = Duration::from_micros(verdict.delay).min(time_left);
-        Box::pin(self.hold(hold(delay), delay, &mut verdict, queue, refunds)).await;
-        Ok(verdict)
+        withdrawal.await;
+        Err(Undecided::StoreFailed)
     }
 
     fn plan<'a>(&self, policy: &'a Policy, request: &'a Request) -> Plan<'a> {
@@ -134,28 +151,22 @@ impl Limiter {
 
     /// Waits for the end of the hold. If the service stops first, the call is refused instead, since
     /// one that is cut off would be let through before its turn.
-    async fn hold(
-        &self,
-        held: impl Future,
-        delay: Duration,
-        verdict: &mut Verdict,
-        queue: Queue,
-        refunds: Charges,
-    ) {
-        let turn = Instant::now() + delay;
+    async fn hold(&self, held: impl Future, mut verdict: Verdict, turn: Box<Turn<'_>>) -> Verdict {
+        let comes_at = Instant::now() + turn.delay;
         tokio::select! {
             biased;
-            _ = held => return,
+            _ = held => return verdict,
             () = self.engine.is_stopping.cancelled() => {}
         }
         warn_throttled!("refusing calls whose turn in a leaky bucket comes after the stop");
-        verdict.refuse_for_stopping(queue, micros(turn - Instant::now()).max(1));
+        verdict.refuse_for_stopping(turn.queue, micros(comes_at - Instant::now()).max(1));
         // With no time left they go on their tabs, which are settled before the exit.
-        self.store.decide(&refunds, Instant::now()).await;
+        self.store.decide(&turn.refunds, Instant::now()).await;
         let receipts = std::mem::take(&mut verdict.receipts);
         self.settling()
             .withdraw(receipts, Some(0), Instant::now())
             .await;
+        verdict
     }
 
     /// Frees the places of a request whose client did not get its receipts. Its reservations stay
@@ -249,7 +260,7 @@ impl Limiter {
     }
 
     /// Tells leaky buckets how long they may hold this call: not at all, if it gets no seat.
-    fn allow_hold(&self, plan: &mut Plan, patience: Option<Duration>) -> Option<Seat<'_>> {
+    fn allow_hold(&self, plan: &mut Plan, patience: Option<Duration>) -> Option<Box<Seat<'_>>> {
         let takes_a_turn = |charge: &&Charge| charge.terms.takes_a_turn();
         plan.charges.iter().find(takes_a_turn)?;
         let seat = self
@@ -260,24 +271,6 @@ impl Limiter {
             Some(_) => patience.map(micros),
             None => Some(0),
         });
-        seat
+        seat.map(Box::new)
     }
-}
-
-/// What returns the costs of a request that is refused after all. Its turns stay taken, since later
-/// requests have been given theirs.
-fn refunds(charges: &[Charge], readings: &[Reading]) -> Charges {
-    let refund = |(charge, reading): (&Charge, &Reading)| {
-        let terms = &charge.terms;
-        let is_returned =
-            reading.spent && terms.cost > 0 && !terms.must_record() && !terms.takes_a_turn();
-        (is_returned && charge.claim.is_none()).then(|| Charge {
-            terms: Terms {
-                action: Action::Refund,
-                ..terms.clone()
-            },
-            ..charge.clone()
-        })
-    };
-    charges.iter().zip(readings).filter_map(refund).collect()
 }

@@ -17,6 +17,7 @@ mod request;
 mod settings;
 mod settlement;
 mod timeouts;
+mod turn;
 mod verdict;
 mod watch;
 

@@ -9,13 +9,15 @@ use smallvec::SmallVec;
 
 use crate::algorithm::{Algorithm, Limit};
 
+const USUAL_DESCRIPTOR_BYTES: usize = 128;
+
 /// Collects a descriptor's identity. Every field carries its length, so no two descriptors read
 /// alike.
-pub struct DescriptorHasher(SmallVec<[u8; 112]>);
+pub struct DescriptorHasher(Vec<u8>);
 
 impl DescriptorHasher {
     pub fn new(domain: &[u8]) -> Self {
-        let mut hasher = Self(SmallVec::new());
+        let mut hasher = Self(Vec::with_capacity(USUAL_DESCRIPTOR_BYTES));
         hasher.field(b'd', domain);
         hasher
     }

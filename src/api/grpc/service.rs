@@ -68,13 +68,13 @@ impl RateLimitService for Decider {
             return Ok(tonic::Response::new(self.refuse_oversized().into()));
         };
         let request = Request::from(message);
-        let call =
+        let mut call =
             context
                 .client
                 .shedder
                 .begin(self, &metadata.into_headers(), &request, context.arrived);
         let mut response = self
-            .decide(&request, call, context.client_left.cancelled())
+            .decide(&request, &mut call, context.client_left.cancelled())
             .await?;
         let places = std::mem::take(&mut response.places);
         let client_left = context.client_left.is_cancelled();

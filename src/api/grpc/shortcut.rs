@@ -32,11 +32,14 @@ pub(super) fn read(headers: &HeaderMap, body: &Bytes) -> Option<Request> {
 pub(super) async fn answer(
     client: Arc<Client>,
     request: Request,
-    call: Call,
+    mut call: Call,
     mut respond: SendResponse<Bytes>,
 ) {
     let client_left = poll_fn(|context| respond.poll_reset(context).map(drop));
-    let mut result = client.decider.decide(&request, call, client_left).await;
+    let mut result = client
+        .decider
+        .decide(&request, &mut call, client_left)
+        .await;
     let places = result
         .as_mut()
         .map(|response| std::mem::take(&mut response.places))

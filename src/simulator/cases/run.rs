@@ -89,9 +89,8 @@ impl Stage<'_> {
 
     /// A leaky bucket's delay takes no time here, as if each request had a connection of its own.
     async fn decide(&self, request: &Request) -> Result<Verdict, String> {
-        let verdict =
-            self.limiter
-                .decide_and_hold(request, Timing::starting_now(None), async |_| ());
+        let timing = Timing::starting_now(None);
+        let verdict = self.limiter.decide_and_hold(request, &timing, async |_| ());
         verdict.await.map_err(|undecided| undecided.to_string())
     }
 

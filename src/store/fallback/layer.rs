@@ -68,16 +68,17 @@ impl<S: Store> Store for Fallback<S> {
         if others.iter().any(|charge| self.shard_of(charge) != shard) {
             return Box::pin(self.decide_in_parts(charges, times)).await;
         }
-        match self.ask(charges, times).await {
-            Awaited::Ready(readings) if is_whole_decision(&readings) => readings,
+        let completion = match self.ask(charges, &times).await {
+            Awaited::Ready(readings) if is_whole_decision(&readings) => return readings,
             reply => {
                 let whole = Part {
                     charges: charges.clone(),
                     indices: (0..charges.len()).collect(),
                 };
-                Box::pin(self.complete(charges, vec![(whole, reply)], times)).await
+                Box::pin(self.complete(charges, vec![(whole, reply)], times))
             }
-        }
+        };
+        completion.await
     }
 
     async fn reset(&self, keys: &[CounterKey]) -> Result<(), Unavailable> {
@@ -101,12 +102,12 @@ impl<S: Store> Fallback<S> {
     }
 
     /// Sends the charges of one shard, and waits until the deadline.
-    async fn ask(&self, charges: &Charges, times: Times) -> Awaited {
-        let Times { sent, deadline, .. } = times;
+    async fn ask(&self, charges: &Charges, times: &Times) -> Awaited {
         if times.is_overdue {
             return Awaited::Ready(Reading::blanks(charges.len(), DecidedBy::Nobody));
         }
 
+        let deadline = times.deadline;
         if !self.knowledge.tabs.is_empty() && self.store.is_up(self.shard_of(&charges[0])) {
             Box::pin(self.settle_first(charges, deadline)).await;
         }
@@ -117,17 +118,14 @@ impl<S: Store> Fallback<S> {
             let charges = charges.clone();
             async move { store.decide(&charges, deadline).await }
         });
-        let mut waited = timeout_at(deadline, &mut reply).await;
-        if waited.is_err() && deadline.elapsed() >= OVERSLEPT_FROM {
-            waited = Box::pin(timeout(CATCHING_UP, &mut reply)).await;
-        }
+        let waited = wait_for(&mut reply, deadline).await;
         self.warmer.warm(turn, &self.knowledge.sightings);
-        let Ok(readings) = waited else {
+        let Some(readings) = waited else {
             return Awaited::Pending(reply);
         };
         let now = self.knowledge.now();
         for (charge, reading) in charges.iter().zip(&readings) {
-            self.knowledge.learn(charge, reading, sent, now);
+            self.knowledge.learn(charge, reading, times.sent, now);
         }
         Awaited::Ready(readings)
     }
@@ -151,7 +149,7 @@ impl<S: Store> Fallback<S> {
         let parts = charges.split(|charge| self.shard_of(charge));
         let asked: Vec<_> = parts
             .iter()
-            .map(|part| self.ask(&part.charges, times))
+            .map(|part| self.ask(&part.charges, &times))
             .collect();
         let replies = join_all(asked).await;
         self.complete(charges, parts.into_iter().zip(replies).collect(), times)
@@ -260,6 +258,20 @@ impl<S: Store> Fallback<S> {
             knowledge.unanswered.fetch_sub(1, Ordering::Relaxed);
         });
     }
+}
+
+/// `None` if the reply is not there by the deadline.
+async fn wait_for(
+    reply: &mut (impl Future<Output = Readings> + Unpin),
+    deadline: Instant,
+) -> Option<Readings> {
+    if let Ok(readings) = timeout_at(deadline, &mut *reply).await {
+        return Some(readings);
+    }
+    if deadline.elapsed() < OVERSLEPT_FROM {
+        return None;
+    }
+    timeout(CATCHING_UP, reply).await.ok()
 }
 
 /// Makes the readings show that the first charge was not spent, since its request was refused.

@@ -17,7 +17,7 @@ if uses_claims == 1 then
   local function make(record, terms, counter, claim)
     local value, units = record(terms, counter, true, true)
     local a, b, c = unpack_from('<ddd', value)
-    if not terms.algorithm.open and terms.stamp < c then
+    if not terms.algorithm.is_log and terms.stamp < c then
       c = terms.stamp
     end
     local expires = now + terms.claim_lasts

@@ -57,6 +57,7 @@ local function load_conclude(stored, empty_at, reply, algorithms, record, record
     return admitted and spends
   end
 
+  -- Carries out the request that has the pieces from `first` to `last`.
   -- `before` has two slots for each usual charge of the request: its counter's value and `empty_at`.
   local function conclude(first, last, all_fit, before)
     local spends = not all_fit and admit(first, last)

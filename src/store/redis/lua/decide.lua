@@ -13,7 +13,7 @@ local COUNTER_BYTES, CHARGE_BYTES, TERMS_BYTES = 24, 10, 108
 local reply = { pack('<d', now), false }
 
 -- The terms of the latest charge, which the next one usually shares.
-local current_terms_at, algorithm, advance, further
+local current_terms_at, algorithm, is_log, further
 local asked, count, period, cost, stamp, may_hold, adds_whole_up_to, max_delay, ahead
 
 -- The request in hand has the pieces of the reply from `first` to `piece`.
@@ -30,13 +30,13 @@ for charge_at = first_charge_at, #charges, CHARGE_BYTES do
       unpack_from('<BBdddddddd', all_terms, terms_at)
     current_terms_at, further = terms_at, terms_at + TERMS_BYTES
     algorithm, asked = algorithms[family], asked == 1
-    advance = algorithm.advance
+    is_log = algorithm.is_log
   end
 
   -- Every value is checked here before anything else reads it.
   local value = stored[counter]
   local a, b, c, held
-  if not advance then
+  if is_log then
     if type(value) ~= 'table' then
       value = algorithm.open(keys[counter], period, value)
       stored[counter] = value
@@ -54,9 +54,9 @@ for charge_at = first_charge_at, #charges, CHARGE_BYTES do
     if not (a >= 0 and b >= 0 and c >= 0 and a + b < 2 ^ 53 and c < 2 ^ 53 and (a + b + c) % 1 == 0) then
       discard(keys[counter])
     end
-    a, b, c, held = advance(a, b, c, count, period, further)
+    a, b, c, held = algorithm.advance(a, b, c, count, period, further)
   else
-    a, b, c, held = advance(0, 0, 0, count, period, further)
+    a, b, c, held = algorithm.advance(0, 0, 0, count, period, further)
   end
 
   local fits = held <= may_hold

@@ -78,5 +78,7 @@ if uses_places == 1 then
     return taken > 0 and time_of(places, taken) + places.period or 0, places.times
   end
 
-  algorithms[PLACES] = { open = open, held = count, add = add, undo = undo, summary = summary, save = save }
+  algorithms[PLACES] = {
+    is_log = true, open = open, held = count, add = add, undo = undo, summary = summary, save = save,
+  }
 end

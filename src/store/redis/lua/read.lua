@@ -3,6 +3,7 @@
 local keys = KEYS
 -- Each counter's packed value, or false. MGET passes over a list. A log's table is put here when it is opened.
 local stored
+-- The keys are read in several runs if they have several hash tags, or are very many.
 local runs = ARGV[3]
 if runs then
   keys, stored = {}, {}

@@ -30,7 +30,7 @@ local function load_record(stored, empty_at)
   local function record(terms, counter, spent, fits, is_struck)
     local algorithm, action = terms.algorithm, terms.action
     local takes_effect = terms.cost > 0 and (spent or terms.always or action ~= SPEND)
-    if algorithm.open then
+    if algorithm.is_log then
       return record_in_log(terms, counter, takes_effect)
     end
 

@@ -171,5 +171,7 @@ if uses_sliding_log == 1 then
     return log[log.last][TIME] + log.period
   end
 
-  algorithms[SLIDING_LOG] = { open = open, held = held, add = add, undo = undo, summary = summary, save = save }
+  algorithms[SLIDING_LOG] = {
+    is_log = true, open = open, held = held, add = add, undo = undo, summary = summary, save = save,
+  }
 end
