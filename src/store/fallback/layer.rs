@@ -111,7 +111,7 @@ impl<S: Store> Fallback<S> {
         if !self.knowledge.tabs.is_empty() && self.store.is_up(self.shard_of(&charges[0])) {
             Box::pin(self.settle_first(charges, deadline)).await;
         }
-        let turn = self.warmer.note_sent(charges);
+        let position = self.warmer.note_sent(charges);
         // The future owns what it needs, so that it can outlive this call.
         let mut reply = Box::pin({
             let store = self.store.clone();
@@ -119,7 +119,7 @@ impl<S: Store> Fallback<S> {
             async move { store.decide(&charges, deadline).await }
         });
         let waited = wait_for(&mut reply, deadline).await;
-        self.warmer.warm(turn, &self.knowledge.sightings);
+        self.warmer.warm(position, &self.knowledge.sightings);
         let Some(readings) = waited else {
             return Awaited::Pending(reply);
         };

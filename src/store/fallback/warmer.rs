@@ -26,18 +26,18 @@ struct Queue {
 }
 
 /// How many counters had been sent, up to and with those of one call.
-pub(super) struct Turn(usize);
+pub(super) struct Position(usize);
 
 impl Warmer {
-    pub(super) fn note_sent(&self, charges: &[Charge]) -> Turn {
+    pub(super) fn note_sent(&self, charges: &[Charge]) -> Position {
         let mut queue = self.0.lock();
         queue.cold.extend(charges.iter().map(|charge| charge.key));
-        Turn(queue.taken + queue.cold.len())
+        Position(queue.taken + queue.cold.len())
     }
 
-    pub(super) fn warm(&self, Turn(turn): Turn, sightings: &Table<Sighting>) {
+    pub(super) fn warm(&self, Position(position): Position, sightings: &Table<Sighting>) {
         let mut queue = self.0.lock();
-        while queue.taken < turn {
+        while queue.taken < position {
             let count = queue.cold.len().min(AT_ONCE);
             queue.taken += count;
             sightings.warm(queue.cold.drain(..count));

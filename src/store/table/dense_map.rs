@@ -42,6 +42,12 @@ impl<V> DenseMap<V> {
         found.map(|index| *index as usize)
     }
 
+    /// The first entry whose hash looks like this key's.
+    pub(super) fn likely_entry(&self, key: CounterKey) -> Option<&(CounterKey, V)> {
+        let index = self.indices.iter_hash(self.hasher.hash_one(key)).next()?;
+        self.entries.get(*index as usize)
+    }
+
     pub(super) fn get(&self, key: CounterKey) -> Option<&V> {
         self.index_of(key).map(|index| &self.entries[index].1)
     }

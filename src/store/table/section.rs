@@ -61,7 +61,8 @@ impl Keep {
     }
 }
 
-struct Entry<V> {
+#[derive(Clone, Copy)]
+pub(super) struct Entry<V> {
     value: V,
     /// It is in seconds since the epoch, which keeps the entry small.
     expires: u32,
@@ -134,6 +135,11 @@ impl<V: Kept> Section<V> {
     /// An entry that has expired is still found until it is swept.
     pub fn get(&self, key: CounterKey) -> Option<&V> {
         self.entries.get(key).map(|entry| &entry.value)
+    }
+
+    /// The key's entry or, now and then, another. It is found without being read.
+    pub(super) fn likely_entry(&self, key: CounterKey) -> Option<&(CounterKey, Entry<V>)> {
+        self.entries.likely_entry(key)
     }
 
     /// Here the entry lasts from the epoch.

@@ -80,14 +80,21 @@ impl<V: Kept> Table<V> {
     /// Brings these keys' entries into the processor's cache.
     ///
     /// Finding an entry takes three cache misses, each waiting for the last. Those of different keys
-    /// overlap, but only if no lock is taken between them.
-    pub fn warm(&self, keys: impl Iterator<Item = CounterKey>) {
+    /// overlap, but only if no lock or comparison stands between them. So each step is taken for all
+    /// the keys before the next.
+    pub fn warm(&self, keys: impl Iterator<Item = CounterKey>)
+    where
+        V: Copy,
+    {
         let lock = |key| Some((key, self.sections[self.section_of(key)].0.try_lock()?));
         let locked: SmallVec<[_; 16]> = keys.filter_map(lock).collect();
-        let found = locked
+        let entries: SmallVec<[_; 16]> = locked
             .iter()
-            .filter(|(key, section)| section.get(*key).is_some());
-        std::hint::black_box(found.count());
+            .filter_map(|(key, section)| section.likely_entry(*key))
+            .collect();
+        for entry in entries {
+            std::hint::black_box(*entry);
+        }
     }
 
     pub fn section_count(&self) -> usize {
