@@ -27,7 +27,7 @@ pub(super) fn table<const N: usize>(
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> String {
     // One long cell must not widen every row.
-    const WIDEST: usize = 60;
+    const WIDEST: usize = 100;
     let rows: Vec<_> = std::iter::once(header.map(str::to_owned))
         .chain(rows)
         .collect();

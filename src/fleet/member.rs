@@ -16,7 +16,7 @@ use super::report::Report;
 use super::settings::StateSettings;
 use super::state::State;
 use crate::algorithm::Unit;
-use crate::grants::{Caller, Change, Draft, Fact, Imported, Revocation, Who, import};
+use crate::grants::{Caller, Change, Draft, Fact, Imported, Kind, Revocation, Who, import};
 use crate::limiter::{Engine, Leaders, Limiter};
 use crate::model::text::count;
 use crate::model::throttle::warn_throttled;
@@ -288,33 +288,34 @@ impl Fleet {
     }
 
     fn tell(&self, kind: EventKind, caller: &Caller, verb: &str, facts: &[Fact]) {
-        let facts: Vec<_> = facts.iter().map(Fact::to_string).collect();
-        self.tell_of(
-            kind,
-            caller,
-            &format!("{verb}: {}", facts.join("; ")),
-            json!(facts),
-        );
+        let changes: Vec<_> = facts.iter().map(Fact::to_string).collect();
+        let what = format!("{verb}: {}", changes.join("; "));
+        let mut event = self.event_of(kind, caller, &what, json!(changes));
+        // A label that has just been revoked still says whom this is about.
+        if let Some(label) = facts.iter().find(|fact| fact.is(Kind::Label)) {
+            event.details["label"] = json!(label.text);
+        }
+        self.engine().events.emit(event);
     }
 
     /// Makes an event of what an operator has done to a caller.
-    pub(crate) fn tell_of(
+    pub(crate) fn event_of(
         &self,
         kind: EventKind,
         caller: &Caller,
         what: &str,
         changes: serde_json::Value,
-    ) {
+    ) -> Event {
         let engine = self.engine();
         let policy = engine.policy();
         let mut details = caller.details(&policy);
         details["label"] = engine.grants.label(caller.id()).into();
         details["changes"] = changes;
-        engine.events.emit(Event {
+        Event {
             kind,
             text: format!("{} {what}", caller.shown(&policy)),
             details,
-        });
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! What a store is asked: one charge for each limit that a request matched.
 
+use std::borrow::Cow;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -126,6 +127,7 @@ pub struct Charges(Option<Arc<Shared>>);
 #[derive(Debug, Default)]
 struct Shared {
     list: Vec<Charge>,
+    late: AtomicBool,
     withdrawn: AtomicBool,
 }
 
@@ -137,6 +139,34 @@ pub struct Part {
 }
 
 impl Charges {
+    /// Tells a store that their request has been answered without it.
+    pub fn mark_late(&self) {
+        if let Some(shared) = &self.0 {
+            shared.late.store(true, Ordering::Relaxed);
+        }
+    }
+
+    /// The charges that a store should carry out if it starts on them now.
+    ///
+    /// Late ones count toward no ban. Their caller never saw the store's refusal, which may be only
+    /// for want of a receipt that is late too.
+    pub fn as_due_now(&self) -> Cow<'_, Self> {
+        let is_late = self
+            .0
+            .as_ref()
+            .is_some_and(|shared| shared.late.load(Ordering::Relaxed));
+        if !is_late {
+            return Cow::Borrowed(self);
+        }
+        let mut charges = self.to_vec();
+        for charge in &mut charges {
+            if charge.terms.action == Action::Strike {
+                charge.terms.action = Action::Spend;
+            }
+        }
+        Cow::Owned(charges.into())
+    }
+
     /// Tells a store that has not started on them that it need not.
     pub fn withdraw(&self) {
         if let Some(shared) = &self.0 {
@@ -173,6 +203,7 @@ impl From<Vec<Charge>> for Charges {
     fn from(list: Vec<Charge>) -> Self {
         Self(Some(Arc::new(Shared {
             list,
+            late: AtomicBool::new(false),
             withdrawn: AtomicBool::new(false),
         })))
     }

@@ -206,6 +206,28 @@ async fn on_a_cluster_a_refusal_in_one_slot_leaves_no_claim_in_another() {
 
 #[tokio::test]
 #[ignore = "needs Redis"]
+async fn successes_that_reach_redis_late_count_toward_no_ban() {
+    let redis = Redis::start();
+    let rule = LOGIN.replace("period", "cost: reserved, period");
+    // With a second replica, receipts give up their turn, so Redis gets the reservations first.
+    let fleet = fleet(2, &redis, &[&rule]).await;
+    let rig = &fleet[0];
+    rig.used("login").await;
+    let logins = async {
+        for _ in 0..8 {
+            let success = rig.ask(&["login"]).await;
+            rig.send([receipt(&success, "login", Some(0))]).await;
+        }
+    };
+    stalled(&redis, &fleet, logins).await;
+    settle(&fleet).await;
+    let counter = rig.inspect("login").await.unwrap().remove(0);
+    assert_eq!(counter.ban.unwrap().strikes, 0);
+    assert!(rig.ask(&["login"]).await.is_allowed());
+}
+
+#[tokio::test]
+#[ignore = "needs Redis"]
 async fn nobody_is_banned_for_reservations_whose_receipts_went_to_another_replica() {
     let redis = Redis::start();
     let fleet = fleet(

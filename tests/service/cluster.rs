@@ -343,3 +343,21 @@ async fn reset_follows_counters_whose_slot_is_being_moved() {
         assert!(cluster.nodes.iter().all(|node| node.keys().is_empty()));
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Redis"]
+async fn unreadable_values_under_several_hash_tags_start_afresh() {
+    let cluster = Cluster::start();
+    let replicas: [_; 1] = replicas(&cluster.url(), 1);
+    let calls = || (0..200).map(|user| request(&[("user", &user.to_string())]));
+    assert_eq!(at_once(&replicas, calls()).await, [true; 200]);
+    for node in &cluster.nodes {
+        for key in node.keys() {
+            let spoiled = node.try_query::<()>(redis::cmd("SET").arg(key).arg("nonsense"));
+            spoiled.unwrap();
+        }
+    }
+    assert_eq!(at_once(&replicas, calls()).await, [true; 200]);
+    assert_eq!(at_once(&replicas, calls()).await, [false; 200]);
+    assert_eq!(replicas[0].degraded().await, 0.0);
+}

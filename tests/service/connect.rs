@@ -105,6 +105,7 @@ async fn envoy_settles_a_cost_that_comes_in_a_trailer() {
             ("trailing-x-tokens-used: many", 1_777),
             ("trailing-other: 5", 2_777),
             ("", 3_777),
+            ("reply-x-tokens-used: 23", 3_800),
         ] {
             // The whole body is read, since a caller who hangs up would cut the trailers off.
             let request = http().post(format!("http://127.0.0.1:{}/chat", envoy.port));

@@ -395,3 +395,21 @@ async fn an_import_that_fills_redis_leaves_nothing_there() {
     );
     replica.obey("grant test tenant=later --block");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_event_of_a_revocation_has_the_label_that_it_took_away() {
+    let (webhook, folder) = (Webhook::failing(0).await, tempfile::tempdir().unwrap());
+    let file = folder.path().join("state");
+    let settings = [
+        ("EVENTS_URL", &*webhook.url),
+        ("STATE_FILE", file.to_str().unwrap()),
+    ];
+    let replica = Penstock::serve(POLICY, &settings);
+    replica.obey("grant test tenant=a --plan pro --label Acme");
+    replica.obey("revoke test tenant=a");
+    eventually("it is posted", async || {
+        !webhook.of_kind("revoke").is_empty()
+    })
+    .await;
+    assert_eq!(webhook.of_kind("revoke")[0]["label"], "Acme");
+}

@@ -295,7 +295,7 @@ async fn of_fifty_parallel_guesses_three_get_through_and_a_success_costs_nothing
 
     for (path, status) in [
         ("/", 200),
-        ("/login.css", 200),
+        ("/login/style.css", 200),
         ("//LOGIN/", 429),
         ("/%6Cogin;a", 429),
     ] {
@@ -368,7 +368,8 @@ async fn a_customer_is_upgraded_raised_blocked_and_cancelled_while_the_api_runs(
         (200, 7, 9_000_000),
         (200, 8, 9_000_000),
         (429, 8, 9_000_000),
-        (429, 8, 10_000),
+        (200, 9, 9_000_000),
+        (429, 9, 10_000),
     ];
     assert_eq!(commands.clone().count(), expected.len());
     for (command, (status, used, quota)) in commands.zip(expected) {

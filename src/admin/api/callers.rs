@@ -147,7 +147,8 @@ pub(super) async fn reset(State(fleet): State<Arc<Fleet>>, asked: Asked) -> Answ
         });
     let cleared: Vec<_> = cleared.collect();
     let what = format!("had its counters reset: {}", cleared.join("; "));
-    fleet.tell_of(EventKind::Reset, &explanation.caller, &what, cleared.into());
+    let event = fleet.event_of(EventKind::Reset, &explanation.caller, &what, cleared.into());
+    fleet.engine().events.emit(event);
     Ok(view(&fleet, &explanation, &before))
 }
 

@@ -238,6 +238,7 @@ impl<S: Store> Fallback<S> {
             .iter()
             .map(|index| judgement.items[*index])
             .collect();
+        part.charges.mark_late();
         // A part that took effect here keeps its turn, so that later calls are decided after it.
         let took_effect = items.iter().any(Option::is_some);
         // A refund gives its turn up, since it must not overtake another replica's usage.

@@ -60,8 +60,12 @@ pub(super) fn group(
     let time = backend.clock.time();
     let call = |tickets: Vec<Ticket>, spans_tags| {
         backend.batch_size.record(tickets.len() as f64);
+        let due: Vec<_> = tickets
+            .iter()
+            .map(|ticket| ticket.charges.as_due_now())
+            .collect();
         ScriptCall {
-            batch: Batch::new(tickets.iter().map(|ticket| &ticket.charges[..]), time),
+            batch: Batch::new(due.iter().map(|charges| &charges[..]), time),
             tickets,
             spans_tags,
             needs_source: false,

@@ -10,7 +10,7 @@ use super::errors::may_be_from_one_server;
 use super::silence::{query, unless_silent};
 
 const SCRIPT: &str = include_str!("lua/probe.lua");
-const READ_TWO_SLOTS: &str = "return redis.pcall('MGET', ARGV[1], ARGV[2]).err and 1 or 0";
+const FOREIGN_SCRIPT: &str = include_str!("lua/foreign.lua");
 /// So many keys land on the same one of two servers once in eight million tries.
 const SAMPLE_KEYS: usize = 24;
 
@@ -64,17 +64,20 @@ impl<'a> Probe<'a> {
         query(&Batch::trial(&keys[0]), &mut self.connection).await
     }
 
-    /// Whether the node stops a script that asks it for keys of two slots at once.
+    /// Whether the node is seen to stop a script that asks it for a key of another node.
     ///
-    /// A true node of a cluster does, and also stops one that asks for a key of another node. Only
-    /// there is it safe to use keys that a script call does not declare.
+    /// Only there is it safe to use keys that a script call does not declare. An address that only
+    /// poses as a cluster might keep them on the wrong server.
     pub(super) async fn guards_slots(&mut self) -> RedisResult<bool> {
         if self.backend.url.topology != Topology::Cluster {
             return Ok(false);
         }
-        let keys = [0, 1].map(|tag| self.backend.keyspace.probe(tag));
+        let keyspace = &self.backend.keyspace;
+        let keys: Vec<Key> = (0..keyspace.tag_count())
+            .map(|tag| keyspace.probe(tag))
+            .collect();
         let mut command = redis::cmd("EVAL");
-        command.arg(READ_TWO_SLOTS).arg(0).arg(&keys);
+        command.arg(FOREIGN_SCRIPT).arg(0).arg(keys);
         match query(&command, &mut self.connection).await {
             // Some hosted services run no script that declares no key.
             Err(error) if error.code().is_some() => Ok(false),

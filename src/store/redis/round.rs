@@ -135,6 +135,10 @@ async fn exchange(
                 call.needs_source = true;
                 again.push(call);
             }
+            // Each try finds only one such value, so the tags had better try side by side.
+            Meaning::ValueDeleted if call.spans_tags => {
+                again.extend(group(&link.backend, call.tickets, false))
+            }
             Meaning::ValueDeleted => again.push(call),
             // A redirect speaks of one slot only, so each tag must ask for itself.
             Meaning::Elsewhere(_) if call.spans_tags => {

@@ -86,6 +86,7 @@ impl Batch {
                 terms: &charge.terms,
                 shares_counter: self.keys[counter].times > 1,
             });
+            debug_assert_eq!(charge.claim.is_some(), charge.terms.claim_lasts > 0);
             let claim = charge.claim.map(|id| self.add_key(charge.key.claim(id)));
 
             self.charges.put_u16_le(two_bytes(counter + 1));

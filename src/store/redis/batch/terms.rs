@@ -8,7 +8,8 @@ use crate::model::clock::Micros;
 
 /// How many of the latest distinct terms a charge's are compared with before its own are packed.
 const LOOKBACK: usize = 8;
-const USUAL_BYTES: usize = 108;
+/// Without any further numbers. `lua/decide.lua` has this too.
+const TERMS_BYTES: usize = 108;
 
 /// Algorithms that the script treats alike.
 #[derive(Clone, Copy)]
@@ -55,7 +56,7 @@ pub(super) struct PackedTerms<'a> {
 impl<'a> PackedTerms<'a> {
     pub(super) fn new(now: Micros) -> Self {
         Self {
-            bytes: Vec::with_capacity(USUAL_BYTES),
+            bytes: Vec::with_capacity(TERMS_BYTES),
             distinct: Vec::new(),
             boundaries: HashMap::default(),
             now,
@@ -71,6 +72,7 @@ impl<'a> PackedTerms<'a> {
         // A batch is bounded far below what four bytes hold.
         let start = u32::try_from(self.bytes.len() + 1).unwrap_or(u32::MAX);
         self.put(wanted);
+        debug_assert_eq!(self.bytes.len() + 1, start as usize + TERMS_BYTES);
         self.put_further_numbers(wanted.terms);
         self.distinct.push((wanted, start));
         start

@@ -63,6 +63,7 @@ local function load_conclude(stored, empty_at, reply, algorithms, record, record
     local spends = not all_fit and admit(first, last)
     local previous_fits = true
     for piece = first, last do
+      -- The first pass left a snapshot for a usual charge, and for any other only whether it fits.
       local fits = reply[piece] ~= false
       local is_usual = fits and reply[piece] ~= true
       local spent = all_fit or (spends and spends[piece - first + 1])

@@ -1,4 +1,5 @@
--- What every call begins with: its arguments, the time, and arithmetic that several algorithms need.
+-- The first code that a call runs: it reads the arguments and the time. Here too is the arithmetic
+-- that several algorithms need.
 --
 -- A counter is the three numbers of a Rust Snapshot. They are passed around bare, as a, b and c,
 -- because a table for each would cost more than the arithmetic. Times are in microseconds.

@@ -42,6 +42,7 @@ local function load_record(stored, empty_at)
     local held
     a, b, c, held = algorithm.advance(a, b, c, count, period, further)
 
+    -- A ban's charge has no cost, so it never takes effect, and a ban needs no `add` or `undo`.
     local new_a, new_b, new_c
     if action == STRIKE and is_struck then
       new_a, new_b, new_c = algorithm.strike(a, b, c, terms)
