@@ -10,11 +10,12 @@
 
 mod errands;
 mod owed;
+mod units;
 
 use smallvec::SmallVec;
 
 use self::errands::Errands;
-use self::owed::Units;
+use self::units::Units;
 use super::sighting::{Sighting, Skew};
 use crate::algorithm::{Action, Algorithm, Counter, Limit, Snapshot, Stamp, Terms, Usage};
 use crate::model::clock::Micros;

@@ -1,5 +1,6 @@
 //! What a tab owes Redis, and the charges that settle it.
 
+use super::units::Units;
 use super::{Item, Tab};
 use crate::algorithm::{Action, Snapshot, Terms};
 use crate::model::clock::{Micros, SECOND};
@@ -12,13 +13,6 @@ const REFUNDS_WAIT_FOR: Micros = SECOND;
 
 /// A decision may have to wait in Redis behind these. Each tab may add one more.
 const ERRANDS_PER_SETTLEMENT: usize = 256;
-
-/// Units that go into a counter, and units that come out of it before those go in.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Units {
-    pub usage: u64,
-    pub refund: u64,
-}
 
 impl Tab {
     /// The terms are no longer in flight, whatever became of them.
@@ -168,30 +162,5 @@ impl Tab {
             .errands()
             .is_some_and(|errands| !errands.are_on_their_way);
         self.owed.usage > 0 || !self.give_backs.is_empty() || has_errands || self.refund_is_due(now)
-    }
-}
-
-impl Units {
-    /// The number that an action counts toward, if any.
-    fn of(&mut self, action: Action) -> Option<&mut u64> {
-        match action {
-            Action::Spend | Action::Record(_) => Some(&mut self.usage),
-            Action::Refund => Some(&mut self.refund),
-            Action::GiveBack(_)
-            | Action::Settle { .. }
-            | Action::Strike
-            | Action::Merge(_)
-            | Action::Realign => None,
-        }
-    }
-
-    pub(super) fn add(&mut self, terms: &Terms) {
-        if let Some(units) = self.of(terms.action) {
-            *units = units.saturating_add(terms.cost);
-        }
-    }
-
-    fn any(&self) -> bool {
-        self.usage > 0 || self.refund > 0
     }
 }
