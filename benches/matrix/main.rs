@@ -25,7 +25,6 @@ use std::path::PathBuf;
 
 use clap::Parser;
 
-use self::sprint::Sprint;
 use self::stage::{Sample, Stage};
 
 type Section = fn(&Matrix);
@@ -142,14 +141,17 @@ impl Matrix {
         Self::speed_cells(stage, &self.samples(stage, arguments))
     }
 
-    fn sprints(&self, stage: &Stage, sprint: Sprint) -> Vec<Sample> {
-        let run = |_| stage.sprint(sprint, self.seconds);
-        (0..self.runs).map(run).collect()
-    }
-
-    /// As [`Self::speed`], but the load is too cheap to hold the service back.
-    fn top_speed(&self, stage: &Stage, sprint: Sprint) -> Vec<String> {
-        Self::speed_cells(stage, &self.sprints(stage, sprint))
+    /// The cells of [`SPEED_COLUMNS`] for each stage. The stages take turns, so that a slow spell of
+    /// the machine falls on all alike. `load` gets the index of the stage.
+    fn speeds_in_turn(&self, stages: &[Stage], load: impl Fn(usize) -> Sample) -> Vec<Vec<String>> {
+        let mut samples: Vec<Vec<Sample>> = stages.iter().map(|_| Vec::new()).collect();
+        for _ in 0..self.runs {
+            for (index, of_stage) in samples.iter_mut().enumerate() {
+                of_stage.push(load(index));
+            }
+        }
+        let cells = |(stage, samples): (&Stage, &Vec<Sample>)| Self::speed_cells(stage, samples);
+        stages.iter().zip(&samples).map(cells).collect()
     }
 
     /// The cells of [`SPEED_COLUMNS`]. A run counts only if the store gave every answer.

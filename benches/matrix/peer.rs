@@ -36,7 +36,7 @@ pub fn compare(matrix: &Matrix) {
     };
     table(
         "Beside Limitador",
-        "Each service starts empty. At full speed the load is the cheap one.",
+        "Each service starts empty, and their runs take turns. At full speed the load is the cheap one.",
         &[&["Workload", "Service"], &SPEED_COLUMNS],
     );
     let three = Shape {
@@ -57,15 +57,15 @@ pub fn compare(matrix: &Matrix) {
         ("10,000 a second", None),
     ];
     for (workload, sprint) in workloads {
-        for (service, store, mode) in SERVICES {
-            let descriptors = sprint.map_or(1, |sprint| sprint.shape.keys.len());
-            let Some(stage) = stage(store, mode, 1, None, descriptors) else {
-                continue;
-            };
-            let cells = match sprint {
-                Some(sprint) => matrix.top_speed(&stage, sprint),
-                None => matrix.speed(&stage, "--rate 10000"),
-            };
+        let descriptors = sprint.map_or(1, |sprint| sprint.shape.keys.len());
+        let start =
+            |(service, store, mode)| Some((service, stage(store, mode, 1, None, descriptors)?));
+        let (services, stages): (Vec<_>, Vec<_>) = SERVICES.into_iter().filter_map(start).unzip();
+        let speeds = matrix.speeds_in_turn(&stages, |index| match sprint {
+            Some(sprint) => stages[index].sprint(sprint, matrix.seconds),
+            None => stages[index].load(&format!("--rate 10000 --duration {}s", matrix.seconds)),
+        });
+        for (service, cells) in services.into_iter().zip(speeds) {
             row(&[workload, service], &cells);
         }
     }

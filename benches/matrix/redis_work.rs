@@ -16,7 +16,7 @@ pub fn stores(matrix: &Matrix) {
     table(
         "Redis deployments",
         "The load is the cheap one. A cluster's CPU is that of its three nodes together.",
-        &[&["Store", "Limits of a call"], &SPEED_COLUMNS],
+        &[&["Limits of a call", "Store"], &SPEED_COLUMNS],
     );
     let stores = [
         ("One node", Store::Redis, ""),
@@ -29,15 +29,18 @@ pub fn stores(matrix: &Matrix) {
         ("That and a global one", &KEYS[..1], Some(KEYS[1])),
         ("Three descriptors", &KEYS[..3], None),
     ];
-    for (name, store, tags) in stores {
-        for (limits, keys, global_key) in calls {
-            let stage = roomy(store, &[("REDIS_HASH_TAGS", tags)]);
-            let sprint = Sprint::of(Shape {
-                keys,
-                global_key,
-                ..Shape::default()
-            });
-            row(&[name, limits], &matrix.top_speed(&stage, sprint));
+    for (limits, keys, global_key) in calls {
+        let sprint = Sprint::of(Shape {
+            keys,
+            global_key,
+            ..Shape::default()
+        });
+        let stages = stores.map(|(_, store, tags)| roomy(store, &[("REDIS_HASH_TAGS", tags)]));
+        let speeds = matrix.speeds_in_turn(&stages, |index| {
+            stages[index].sprint(sprint, matrix.seconds)
+        });
+        for ((name, ..), cells) in stores.into_iter().zip(speeds) {
+            row(&[limits, name], &cells);
         }
     }
 }
@@ -50,9 +53,13 @@ pub fn beside_a_set(matrix: &Matrix) {
         &[&["Measure", "Figure"]],
     );
     let stage = roomy(Store::Redis, &[]);
-    let samples = matrix.sprints(&stage, Sprint::of(Shape::default()));
-    let decision = median(samples.iter().map(|sample| sample.redis_cpu));
-    let set = median((0..matrix.runs).map(|_| cpu_of_a_set()));
+    let decision_and_set = |_| {
+        let sample = stage.sprint(Sprint::of(Shape::default()), matrix.seconds);
+        (sample.redis_cpu, cpu_of_a_set())
+    };
+    let runs: Vec<_> = (0..matrix.runs).map(decision_and_set).collect();
+    let decision = median(runs.iter().map(|(decision, _)| *decision));
+    let set = median(runs.iter().map(|(_, set)| *set));
     let lone_call = |_| {
         stage.redis[0].run("CONFIG RESETSTAT");
         stage.load(&format!("--rate 2000 --duration {}s", matrix.seconds));

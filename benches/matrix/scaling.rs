@@ -55,15 +55,16 @@ pub fn istio(matrix: &Matrix) {
             "outbound|8081||penstock.penstock.svc.cluster.local",
         ),
     ];
-    for (name, authority) in authorities {
+    let stages = authorities.map(|_| roomy(Store::Memory, &[]));
+    let speeds = matrix.speeds_in_turn(&stages, |index| {
         let sprint = Sprint::of(Shape {
-            authority,
+            authority: authorities[index].1,
             ..Shape::default()
         });
-        row(
-            &[name],
-            &matrix.top_speed(&roomy(Store::Memory, &[]), sprint)[..3],
-        );
+        stages[index].sprint(sprint, matrix.seconds)
+    });
+    for ((name, _), cells) in authorities.into_iter().zip(speeds) {
+        row(&[name], &cells[..3]);
     }
 }
 
