@@ -15,7 +15,7 @@ const SETS: u32 = 1_000_000;
 pub fn stores(matrix: &Matrix) {
     table(
         "Redis deployments",
-        "The load is the cheap one. A cluster's CPU is that of its three nodes together.",
+        "The load is the cheap one, and the stores take turns. A cluster's CPU is that of its three nodes together.",
         &[&["Limits of a call", "Store"], &SPEED_COLUMNS],
     );
     let stores = [

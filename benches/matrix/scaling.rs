@@ -45,7 +45,7 @@ pub fn algorithms(matrix: &Matrix) {
 pub fn istio(matrix: &Matrix) {
     table(
         "An Istio cluster name",
-        "Istio's name for a cluster is no valid `:authority`, so Penstock rewrites it. Counters are in memory, and the load is the cheap one.",
+        "Istio's name for a cluster is no valid `:authority`, so Penstock rewrites it. Counters are in memory, the load is the cheap one, and the two take turns.",
         &[&["`:authority`"], &SPEED_COLUMNS[..3]],
     );
     let authorities = [
