@@ -34,7 +34,7 @@ fn lint_passes() {
 #[ignore = "needs Helm"]
 fn a_pod_that_needs_redis_to_be_ready_is_not_restarted_for_want_of_it() {
     let objects = Objects::render(&json!({"settings": {"health": {"needs_redis": true}}}));
-    let container = &objects.pod()["containers"][0];
+    let container = &objects.pod()["spec"]["containers"][0];
     for probe in ["startupProbe", "livenessProbe"] {
         assert_eq!(container[probe]["tcpSocket"], json!({"port": "http"}));
         assert!(container[probe]["httpGet"].is_null());
