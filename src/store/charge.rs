@@ -155,12 +155,13 @@ impl Charges {
             .0
             .as_ref()
             .is_some_and(|shared| shared.late.load(Ordering::Relaxed));
-        if !is_late {
+        let is_strike = |charge: &Charge| charge.terms.action == Action::Strike;
+        if !is_late || !self.iter().any(is_strike) {
             return Cow::Borrowed(self);
         }
         let mut charges = self.to_vec();
         for charge in &mut charges {
-            if charge.terms.action == Action::Strike {
+            if is_strike(charge) {
                 charge.terms.action = Action::Spend;
             }
         }
